@@ -1,0 +1,1 @@
+"""Gatepost: a multi-tenant MCP gateway to each team's own PostgreSQL."""

@@ -1,0 +1,1 @@
+"""The control database: tenants, members, secrets, audit, limits and the change feed."""

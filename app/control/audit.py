@@ -1,0 +1,110 @@
+"""The audit log: group commit, search and retention."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from uuid import UUID
+
+import orjson
+
+from app.control.database import Control, Row
+from app.core.audit import AuditRecord
+from app.core.batch import Batcher
+from app.core.codec import Json
+
+_TYPES = {"time": "timestamptz", "tenant_id": "uuid", "rows": "bigint", "duration_ms": "float8"}
+_ARRAYS = (f"${at}::{_TYPES.get(name, 'text')}[]" for at, name in enumerate(AuditRecord._fields, 1))
+_INSERT = f"insert into audit ({', '.join(AuditRecord._fields)}) select * from unnest({', '.join(_ARRAYS)})"
+_PAGE = 5000
+# Processes commit out of order, by less than this.
+_FOLLOW_OVERLAP = timedelta(seconds=10)
+
+Position = tuple[datetime, int]
+
+
+class AuditWriter:
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._batcher = Batcher(self._insert)
+
+    def record(self, record: AuditRecord) -> Awaitable[None]:
+        return self._batcher.submit(record)
+
+    async def drain(self) -> None:
+        await self._batcher.drain()
+
+    async def _insert(self, records: Sequence[AuditRecord]) -> None:
+        await self._control.fetch(_INSERT, *zip(*records, strict=True))
+
+
+@dataclass(frozen=True)
+class Filter:
+    tenant: str | None = None
+    tenant_id: UUID | None = None
+    """Leaves out a removed tenant that had the same name."""
+    actor: str | None = None
+    tool: str | None = None
+    outcome: str | None = None
+    since: datetime | None = None
+
+
+async def newest(control: Control, only: Filter, limit: int, before: Position | None = None) -> list[Json]:
+    return await _page(control, only, limit, before, newest_first=True)
+
+
+async def oldest_first(control: Control, only: Filter) -> AsyncIterator[Json]:
+    """Every match, however many, in constant memory."""
+    after = None
+    while page := await _page(control, only, _PAGE, after, newest_first=False):
+        for record in page:
+            yield record
+        after = page[-1]["time"], page[-1]["id"]
+
+
+async def follow(control: Control, only: Filter, shown: Sequence[Json]) -> AsyncIterator[Json]:
+    """Records as they arrive, after those already shown."""
+    start = shown[0]["time"] if shown else datetime.now(UTC)
+    seen = {record["id"] for record in shown}
+    while True:
+        previous, seen = seen, set()
+        next_start = max(start, datetime.now(UTC) - _FOLLOW_OVERLAP)
+        async for record in oldest_first(control, replace(only, since=start)):
+            seen.add(record["id"])
+            if record["id"] not in previous:
+                yield record
+        start = next_start
+        await asyncio.sleep(0.5)
+
+
+async def expire(control: Control, days: int) -> None:
+    while await control.value(
+        """with gone as (
+               delete from audit where ctid = any(array(
+                   select ctid from audit where time < now() - make_interval(days => $1) order by time limit $2))
+               returning 1)
+           select count(*) from gone""",
+        *(days, _PAGE),
+    ):
+        pass
+
+
+async def _page(control: Control, only: Filter, limit: int, past: Position | None, *, newest_first: bool) -> list[Json]:
+    # Only the filters in use go into the SQL, so that each combination gets its own index.
+    given = {name: value for name, value in vars(only).items() if value is not None}
+    conditions = [f"time >= ${at}" if name == "since" else f"{name} = ${at}" for at, name in enumerate(given, 2)]
+    if past:
+        conditions.append(f"(time, id) {'<' if newest_first else '>'} (${len(given) + 2}, ${len(given) + 3})")
+    order = "time desc, id desc" if newest_first else "time, id"
+    rows = await control.fetch(
+        f"select * from audit where {' and '.join(conditions) or 'true'} order by {order} limit $1",
+        *(limit, *given.values(), *(past or ())),
+    )
+    return [_to_json(row) for row in rows]
+
+
+def _to_json(row: Row) -> Json:
+    record = dict(row)
+    del record["tenant_id"]
+    record["arguments"] = row["arguments"] and orjson.Fragment(row["arguments"])
+    return record

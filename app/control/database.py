@@ -1,0 +1,105 @@
+"""The handle on the control database that every function in this package takes."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+import asyncpg
+
+from app.control.login import log_in
+from app.core.dsn import Dsn
+from app.core.errors import Code, ControlUnavailable, Failure
+from app.core.keyring import Keyring
+
+Row = asyncpg.Record
+
+POOL_SIZE = 6
+QUERY_SECONDS = 5
+_OUTAGES = (
+    OSError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.InternalClientError,
+)
+
+
+class Control:
+    """Runs SQL on a pooled connection, or on one transaction's. An outage raises ControlUnavailable."""
+
+    def __init__(self, dsn: Dsn, keyring: Keyring, pool: "asyncpg.Pool[Row]", timeout: float | None) -> None:
+        self.dsn = dsn
+        self.keyring = keyring
+        self._pool = pool
+        self._timeout = timeout
+        self._pinned: Any = None
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, dsn: Dsn, keyring: Keyring, *, timeout: float | None = QUERY_SECONDS) -> AsyncIterator[Self]:
+        async def connect(*_: object, **__: object) -> "asyncpg.Connection[Row]":
+            return await connect_to_control(dsn, command_timeout=timeout)
+
+        async def keep_as_is(_: object) -> None:
+            """Nothing here changes session state, so asyncpg's reset would be a wasted round trip."""
+
+        pool = await asyncpg.create_pool(min_size=0, max_size=POOL_SIZE, connect=connect, reset=keep_as_is)
+        try:
+            yield cls(dsn, keyring, pool, timeout)
+        finally:
+            pool.terminate()
+
+    async def fetch(self, sql: str, *arguments: object) -> list[Row]:
+        async with self._connection() as connection:
+            rows: list[Row] = await connection.fetch(sql, *arguments)
+            return rows
+
+    async def row(self, sql: str, *arguments: object) -> Row | None:
+        rows = await self.fetch(sql, *arguments)
+        return rows[0] if rows else None
+
+    async def value(self, sql: str, *arguments: object) -> Any:
+        row = await self.row(sql, *arguments)
+        return None if row is None else row[0]
+
+    async def script(self, sql: str) -> None:
+        """Several statements, with no parameters and no time limit to speak of."""
+        async with self._connection() as connection:
+            await connection.execute(sql, timeout=86_400)
+
+    async def lock(self, name: str) -> None:
+        """Held to the end of the transaction."""
+        await self.fetch("select pg_advisory_xact_lock(hashtextextended($1, 0))", f"gatepost {name}")
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Self]:
+        async with self._connection() as connection, connection.transaction():
+            inside = type(self)(self.dsn, self.keyring, self._pool, self._timeout)
+            inside._pinned = connection
+            yield inside
+
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator[Any]:
+        try:
+            if self._pinned:
+                yield self._pinned
+            else:
+                async with self._pool.acquire(timeout=self._timeout) as connection:
+                    yield connection
+        except (TimeoutError, *_OUTAGES) as error:
+            raise ControlUnavailable(str(error) or "It did not answer in time.") from error
+        except asyncpg.InterfaceError as error:
+            # asyncpg uses this one class for a closed connection and for a wrong argument.
+            if isinstance(error, ValueError):
+                raise
+            raise ControlUnavailable(str(error)) from error
+        except asyncpg.CharacterNotInRepertoireError:
+            raise Failure(Code.INVALID_ARGUMENTS, "Text cannot hold a NUL character.", "Remove it.") from None
+
+
+async def connect_to_control(dsn: Dsn, **options: Any) -> "asyncpg.Connection[Row]":
+    try:
+        return await log_in(dsn, **options)
+    except Failure as failure:
+        raise ControlUnavailable(failure.message) from None

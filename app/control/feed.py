@@ -1,0 +1,90 @@
+"""The change feed: LISTEN/NOTIFY between processes, and proof that it is working."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable
+from uuid import UUID
+
+import asyncpg
+
+from app.control.database import Control, Row, connect_to_control
+from app.core.errors import ControlUnavailable
+from app.core.events import Event, Events
+from app.core.log import log
+
+BEAT_SECONDS = 0.5
+TRUST_SECONDS = 1.5
+
+
+async def broadcast(control: Control, event: Event) -> None:
+    """Reaches every process, this one included, when the transaction commits."""
+    await control.fetch("select pg_notify('gatepost', $1)", f"{event.tenant_id} {event.kind} {event.subject}")
+
+
+class Feed:
+    """Each process notifies itself twice a second. Notifications arrive in commit order, so hearing
+    its own beat proves that it has heard every earlier change. Caches are trusted only that long.
+    """
+
+    def __init__(self, control: Control, events: Events) -> None:
+        self._control = control
+        self._events = events
+        self._name = os.urandom(6).hex()
+        self._connection: asyncpg.Connection[Row] | None = None
+        self._trusted_until = 0.0
+        self._peers: dict[str, float] = {}
+        self._is_down = False
+        self.on_gap: list[Callable[[], object]] = []
+
+    @property
+    def is_current(self) -> bool:
+        return time.monotonic() < self._trusted_until
+
+    @property
+    def processes(self) -> int:
+        return max(1, len(self._peers))
+
+    async def beat(self) -> None:
+        try:
+            async with asyncio.timeout(None if self._connection is None else TRUST_SECONDS):
+                connection = self._connection or await self._listen()
+                await connection.execute("select pg_notify('gatepost_beat', $1)", f"{self._name} {time.monotonic()}")
+        except (ControlUnavailable, OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            self.close()
+            if not self._is_down:
+                log.error("control database lost", cause=str(error))
+            self._is_down = True
+        self._peers = {name: until for name, until in self._peers.items() if until > time.monotonic()}
+
+    def close(self) -> None:
+        connection, self._connection, self._trusted_until = self._connection, None, 0
+        if connection:
+            connection.terminate()
+
+    async def _listen(self) -> "asyncpg.Connection[Row]":
+        connection = self._connection = await connect_to_control(self._control.dsn, command_timeout=TRUST_SECONDS)
+        connection.add_termination_listener(self._distrust)
+        await connection.add_listener("gatepost", self._hear_event)
+        await connection.add_listener("gatepost_beat", self._hear_beat)
+        for forget in self.on_gap:
+            forget()
+        self._events.publish_missed()
+        if self._is_down:
+            log.info("control database is back")
+        self._is_down = False
+        return connection
+
+    def _distrust(self, connection: object) -> None:
+        if connection is self._connection:
+            self._trusted_until = 0
+
+    def _hear_event(self, _connection: object, _pid: int, _channel: str, payload: object) -> None:
+        tenant_id, kind, subject = str(payload).split(" ", 2)
+        self._events.publish(Event(UUID(tenant_id), kind, subject))  # type: ignore[arg-type]
+
+    def _hear_beat(self, _connection: object, _pid: int, _channel: str, payload: object) -> None:
+        name, sent_at = str(payload).split()
+        self._peers[name] = time.monotonic() + 2 * TRUST_SECONDS
+        if name == self._name:
+            self._trusted_until = float(sent_at) + TRUST_SECONDS

@@ -1,0 +1,58 @@
+"""Who belongs to a tenant, and in what role."""
+
+from uuid import UUID
+
+from app.control.database import Control, Row
+from app.control.names import check_actor, fold
+from app.core.codec import Json
+from app.core.errors import invalid, not_found
+from app.core.model import Role
+
+
+async def add(control: Control, tenant_id: UUID, actor: str, role: Role = "reader", *, is_agent: bool = False) -> None:
+    if not await add_if_missing(control, tenant_id, actor, role, is_agent=is_agent):
+        raise invalid(f"{fold(actor)} is already a member.", "Change the role with `gatepost member set`.")
+
+
+async def add_if_missing(
+    control: Control, tenant_id: UUID, actor: str, role: Role = "reader", *, is_agent: bool = False
+) -> bool:
+    return bool(
+        await control.row(
+            """insert into member (tenant_id, actor, role, is_agent) values ($1, $2, $3, $4)
+               on conflict do nothing returning id""",
+            *(tenant_id, check_actor(actor), role, is_agent),
+        )
+    )
+
+
+async def find(control: Control, tenant_id: UUID, actor: str) -> Row:
+    member = await control.row("select * from member where tenant_id = $1 and actor = $2", tenant_id, fold(actor))
+    if member is None:
+        raise not_found("member", actor, "See `gatepost member list`.")
+    return member
+
+
+async def listing(control: Control, tenant_id: UUID | None) -> list[Json]:
+    rows = await control.fetch(
+        """select t.name as tenant, actor, role, is_agent as agent, m.suspended, m.created_at
+           from member m join tenant t on t.id = m.tenant_id
+           where $1::uuid is null or t.id = $1 order by t.name, actor""",
+        tenant_id,
+    )
+    return [dict(row) for row in rows]
+
+
+async def change(
+    control: Control, tenant_id: UUID, actor: str, *, role: Role | None = None, suspended: bool | None = None
+) -> None:
+    member = await find(control, tenant_id, actor)
+    await control.fetch(
+        "update member set role = coalesce($2, role), suspended = coalesce($3, suspended) where id = $1",
+        *(member["id"], role, suspended),
+    )
+
+
+async def remove(control: Control, tenant_id: UUID, actor: str) -> None:
+    member = await find(control, tenant_id, actor)
+    await control.fetch("delete from member where id = $1", member["id"])

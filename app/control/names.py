@@ -1,0 +1,24 @@
+"""What may be a name. Letter case and outer spaces never tell two names apart."""
+
+import re
+
+from app.core.errors import invalid
+
+
+def fold(name: str) -> str:
+    return name.strip().lower()
+
+
+def check_name(kind: str, name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", fold(name)):
+        raise invalid(
+            f"{name[:60]!r} cannot name a {kind}.",
+            "Use up to 40 letters, digits, hyphens and underscores, starting with a letter or digit.",
+        )
+    return fold(name)
+
+
+def check_actor(actor: str) -> str:
+    if not (0 < len(fold(actor)) <= 254 and fold(actor).isprintable()):
+        raise invalid(f"{actor[:60]!r} cannot name an actor.", "Use an email address or an agent's name.")
+    return fold(actor)

@@ -1,0 +1,1 @@
+"""The vocabulary that every other package shares. No network or database access."""

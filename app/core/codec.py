@@ -1,0 +1,51 @@
+"""JSON in and out, with no number rounded on the way."""
+
+import json
+import re
+from decimal import Decimal
+from typing import Any
+
+import orjson
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 64
+_MANY_DIGITS = re.compile(rb"[0-9.]{16}")
+
+
+def dumps(value: Any) -> str:
+    return orjson.dumps(value, option=orjson.OPT_UTC_Z).decode()
+
+
+def loads(data: bytes) -> Any:
+    """Parse a client's JSON, or raise ValueError.
+
+    A number that Python's or orjson's own types would round becomes an `orjson.Fragment`,
+    which writes itself out digit for digit.
+    """
+    value = orjson.loads(data)
+    if data.count(b"[") + data.count(b"{") > MAX_DEPTH and _is_too_deep(value):
+        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+    if _MANY_DIGITS.search(data):
+        return json.loads(data, parse_int=_exact_int, parse_float=_exact_float)
+    return value
+
+
+def _exact_int(text: str) -> int | orjson.Fragment:
+    return int(text) if -(2**63) <= int(text) < 2**64 else orjson.Fragment(text)
+
+
+def _exact_float(text: str) -> float | orjson.Fragment:
+    return float(text) if Decimal(repr(float(text))) == Decimal(text) else orjson.Fragment(text)
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+    return bool(level)

@@ -1,0 +1,180 @@
+"""PostgreSQL connection strings as people paste them. No message here quotes any part of one."""
+
+import re
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlencode
+
+from app.core.errors import Failure, invalid
+
+SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
+_MAX_CHARS = 8192
+_SCHEME = re.compile(r"(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
+_LOCATION = re.compile(
+    r"(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<host>[\w.%-]*))(?::(?P<port>\d*))?"
+    r"(?:/(?P<dbname>[^?@#]*))?(?:\?(?P<query>[\w.-]+=[^#]*)?)?"
+)
+_KEYWORD = re.compile(r"\s*(\w+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*|$))\s*", re.DOTALL)
+# `DATABASE_URL=...` from a .env file, or `psql '...'` from a provider's dashboard.
+_WRAPPER = re.compile(r"""(?:(?:export\s+)?[A-Z_]*URL\s*=\s*|psql\s+)?(["']?)(.*)\1""", re.DOTALL)
+_FILES = ("sslrootcert", "sslcert", "sslkey")
+_KEPT = {"host", "port", "user", "password", "dbname", "sslmode", "ssl", "options", "schema", *_FILES}
+_ALIASES = {"database": "dbname", "username": "user", "currentschema": "schema", "search_path": "schema"}
+# These tune another client's pool or sockets, and change nothing about what is reached.
+_IGNORED = re.compile(
+    r"channel_binding|(connect|pool|socket|statement|tcp_user)_timeout|keepalives\w*|pgbouncer|connection_limit"
+    r"|(fallback_)?application_?name|\w*statement_cache_size|sslaccept|sslnegotiation|sslsni|gssencmode|supa"
+    r"|client_encoding|target_session_attrs|pool_\w+|uselibpqcompat|workaround"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Dsn:
+    host: str
+    port: int
+    user: str
+    dbname: str
+    password: str = field(default="", repr=False)
+    sslmode: str = "prefer"
+    sslrootcert: str = ""
+    sslcert: str = ""
+    sslkey: str = ""
+    options: str = ""
+    schema: str = ""
+
+    @property
+    def address(self) -> str:
+        return f"{self.user}@{self.host}:{self.port}/{self.dbname}"
+
+    @property
+    def url(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host and "/" not in self.host else quote(self.host, safe="")
+        names = ("sslmode", "options", "schema", *_FILES)
+        query = urlencode({name: getattr(self, name) for name in names if getattr(self, name)}, quote_via=quote)
+        user, password, dbname = (quote(part, safe="") for part in (self.user, self.password, self.dbname))
+        return f"postgresql://{user}:{password}@{host}:{self.port}/{dbname}?{query}"
+
+    def connect_arguments(self) -> dict[str, Any]:
+        """For asyncpg, which fills anything left out from PG* variables and files in the home folder."""
+        return {
+            "host": self.host,
+            "port": self.port,
+            "user": self.user,
+            "password": self.password,
+            "database": self.dbname,
+            "ssl": self._tls(),
+            "direct_tls": False,
+            "target_session_attrs": "any",
+            "krbsrvname": "postgres",
+            "gsslib": "gssapi",
+            "server_settings": {"options": self.options} if self.options else {},
+        }
+
+    def _tls(self) -> ssl.SSLContext | bool:
+        if self.sslmode == "disable" or self.host.startswith("/"):
+            return False
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname = self.sslmode == "verify-full"
+        try:
+            if self.sslrootcert not in {"", "system"}:
+                context.load_verify_locations(self.sslrootcert)
+            elif self.sslmode.startswith("verify"):
+                context.load_default_certs()
+            else:
+                context.verify_mode = ssl.CERT_NONE
+            if self.sslcert:
+                context.load_cert_chain(self.sslcert, self.sslkey or None, password="")
+        except OSError as error:
+            raise invalid(
+                f"A certificate or key file in the connection string cannot be loaded: {error.strerror}.",
+                "It must be a PEM file that every gateway process can read at that path.",
+            ) from None
+        return context
+
+
+def parse_dsn(text: str, *, default_user: str = "") -> Dsn:
+    if len(text) > _MAX_CHARS or "\0" in unquote(text):
+        raise _unreadable("it is too long or holds a NUL character")
+    text = _WRAPPER.sub(r"\2", text.removeprefix("\ufeff").strip(), count=1)
+    scheme = _SCHEME.match(text)
+    fields = {}
+    for given, value in (_url_fields(text[scheme.end() :]) if scheme else _keyword_fields(text)).items():
+        name = _ALIASES.get(given.lower(), given.lower())
+        if name not in _KEPT and not _IGNORED.fullmatch(name):
+            raise _unreadable("it has an option that Gatepost does not know (see docs/databases.md)")
+        if name in _KEPT and value:
+            fields[name] = value
+
+    port, user = fields.pop("port", "5432"), fields.pop("user", default_user)
+    if not re.fullmatch(r"[0-9]{1,5}", port) or not 0 < int(port) < 65_536:
+        raise _unreadable("its port is not a number from 1 to 65535")
+    if not user:
+        raise _unreadable("it names no user")
+    if not re.fullmatch(r"/.*|[\w.:-]+", fields.setdefault("host", "localhost")):
+        raise _unreadable("it must name exactly one host")
+    fields["sslmode"] = _ssl_mode(fields)
+    fields.pop("ssl", None)
+    fields |= {name: str(Path(fields[name]).absolute()) for name in _FILES if fields.get(name, "system") != "system"}
+    return Dsn(port=int(port), user=user, dbname=fields.pop("dbname", user), **fields)
+
+
+def _ssl_mode(fields: dict[str, str]) -> str:
+    default = "verify-full" if fields.get("sslrootcert") == "system" else "prefer"
+    mode = fields.get("sslmode", fields.get("ssl", default)).lower()
+    mode = {
+        "true": "require",
+        "1": "require",
+        "no-verify": "require",
+        "false": "disable",
+        "0": "disable",
+    }.get(mode, mode)
+    if mode not in SSL_MODES:
+        raise _unreadable(f"its sslmode is not one of {', '.join(SSL_MODES)}")
+    if fields.get("sslrootcert") == "system" and mode != "verify-full":
+        raise _unreadable("sslrootcert=system needs sslmode=verify-full")
+    return mode
+
+
+def _url_fields(rest: str) -> dict[str, str]:
+    # A pasted password may hold a raw @, / or #, and a query may hold an @ too. The right place to
+    # split is the last @ that leaves a well-formed location, unless that @ lies inside a query.
+    splits = [at for at, char in enumerate(rest) if char == "@"]
+    if re.match(r"[^/?@]*(/[^?@]*)?\?(user|host|password|sslmode)=", rest):
+        splits = []
+    for at in splits or [-1]:
+        location = _LOCATION.fullmatch(rest[at + 1 :])
+        if location and (at < 0 or at == splits[-1] or location["query"]):
+            break
+    else:
+        raise _unreadable("its host, port or database is malformed")
+    user, _, password = rest[: max(at, 0)].partition(":")
+    fields = {
+        "user": user,
+        "password": password,
+        "host": location["ipv6"] or location["host"],
+        "port": location["port"] or "",
+        "dbname": location["dbname"] or "",
+    }
+    for pair in filter(None, (location["query"] or "").split("&")):
+        name, _, value = pair.partition("=")
+        fields[name] = value.replace("+", " ") if name == "options" else value
+    return {name: unquote(value) for name, value in fields.items()}
+
+
+def _keyword_fields(text: str) -> dict[str, str]:
+    fields, position = {}, 0
+    while match := _KEYWORD.match(text, position):
+        fields[match[1]] = re.sub(r"\\(.)", r"\1", match[2] or match[3] or "")
+        position = match.end()
+    if not fields or position < len(text):
+        raise _unreadable("it is neither a postgresql:// URL nor key=value pairs")
+    return fields
+
+
+def _unreadable(reason: str) -> Failure:
+    return invalid(
+        f"The connection string cannot be read: {reason}.",
+        "Write it as postgresql://USER:PASSWORD@HOST:5432/DATABASE, with special characters percent-encoded.",
+    )

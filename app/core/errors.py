@@ -1,0 +1,84 @@
+"""Every way a request can fail."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from app.core.model import Caller
+
+
+class Code(StrEnum):
+    """The stable `error` values of a failed call."""
+
+    INVALID_ARGUMENTS = "invalid_arguments"
+    READ_ONLY = "read_only"
+    SQL_ERROR = "sql_error"
+    TIMEOUT = "timeout"
+    TOO_LARGE = "too_large"
+    RATE_LIMITED = "rate_limited"
+    BUSY = "busy"
+    DATABASE_UNAVAILABLE = "database_unavailable"
+    FORBIDDEN = "forbidden"
+    NOT_FOUND = "not_found"
+    CONFIRMATION_INVALID = "confirmation_invalid"
+    APPROVAL_PENDING = "approval_pending"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+    LEASE_HELD = "lease_held"
+    LEASE_LOST = "lease_lost"
+    BLOCKED = "blocked"
+    UPSTREAM_UNAVAILABLE = "upstream_unavailable"
+
+
+class Failure(Exception):
+    """An expected failure. The message names the cause and the hint names the next step."""
+
+    def __init__(self, code: Code, message: str, hint: str, **details: Any) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.hint = hint
+        self.details = details
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"error": self.code, "message": self.message, "hint": self.hint, **self.details}
+
+
+def invalid(message: str, hint: str) -> Failure:
+    return Failure(Code.INVALID_ARGUMENTS, message, hint)
+
+
+def not_found(kind: str, name: object, hint: str) -> Failure:
+    return Failure(Code.NOT_FOUND, f"There is no {kind} {str(name)[:200]!r}.", hint)
+
+
+class ProtocolError(Exception):
+    """A JSON-RPC error. `status` is the HTTP status that carries it."""
+
+    def __init__(self, code: int, message: str, data: Any = None, *, status: int = 200) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.data = data
+        self.status = status
+
+    def to_json(self) -> dict[str, Any]:
+        error = {"code": self.code, "message": self.message}
+        return error if self.data is None else error | {"data": self.data}
+
+
+class Unauthenticated(Exception):
+    """A refused credential. `reason` is one word for logs and metrics."""
+
+    def __init__(self, reason: str, message: str, *, status: int = 401, caller: "Caller | None" = None) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message
+        self.status = status
+        self.caller = caller  # Where the credential is recognised, whose it is.
+
+
+class ControlUnavailable(Exception):
+    """The control database cannot be reached, so nothing can be authenticated or audited."""

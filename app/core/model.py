@@ -1,0 +1,101 @@
+"""Tenants, their databases and limits, and who is calling."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
+from uuid import UUID
+
+from app.core.errors import Code, Failure, not_found
+
+
+class Scope(StrEnum):
+    DB_READ = "db:read"
+    DB_WRITE = "db:write"
+    PACKS = "packs"
+    TASKS = "tasks"
+    UPSTREAMS = "upstreams"
+    ADMIN = "admin"
+
+
+Role = Literal["reader", "writer", "admin"]
+WriteMode = Literal["off", "confirm", "approve"]
+
+_READER = frozenset({Scope.DB_READ, Scope.PACKS, Scope.TASKS})
+_WRITER = _READER | {Scope.DB_WRITE, Scope.UPSTREAMS}
+ROLE_SCOPES: dict[Role, frozenset[Scope]] = {
+    "reader": _READER,
+    "writer": _WRITER,
+    "admin": _WRITER | {Scope.ADMIN},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    actor_rate: int = 600
+    tenant_rate: int = 6000
+    max_rows: int = 1000
+    max_result_bytes: int = 80_000
+    timeout: float = 30
+    connections: int = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Database:
+    name: str
+    url: str = field(repr=False)
+    write_url: str | None = field(default=None, repr=False)
+    schemas: tuple[str, ...] = ()
+    """If any, the database is confined to these."""
+    allowed_functions: frozenset[str] = frozenset()
+    identity_key: str | None = field(default=None, repr=False)
+    allow_privileged: bool = False
+    """Only for one developer's own login, in `gatepost stdio`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tenant:
+    """A snapshot. A change makes a new object, so caches keyed by it can never be stale."""
+
+    id: UUID
+    name: str
+    limits: Limits = field(default_factory=Limits)
+    databases: tuple[Database, ...] = ()
+    writes: WriteMode = "confirm"
+    tasks: bool = False
+    suspended: bool = False
+
+    def database(self, name: str | None) -> Database:
+        for database in self.databases:
+            if name is None or database.name == name:
+                return database
+        if not self.databases:
+            raise Failure(
+                Code.NOT_FOUND,
+                f"Tenant {self.name} has no database.",
+                f"An operator can add one with `gatepost db add {self.name} NAME --url DSN`.",
+            )
+        raise not_found("database", name, f"Use one of: {', '.join(d.name for d in self.databases)}.")
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Comes from the request's credential and from nothing else."""
+
+    tenant: Tenant
+    actor: str
+    member_id: UUID
+    """Stands for (tenant, actor), and is never shown to a client."""
+    scopes: frozenset[Scope]
+    credential: str
+    """Names the credential in the audit log. It is not a secret."""
+    is_agent: bool = False
+    expires_at: float = float("inf")
+
+    def require(self, scope: Scope) -> None:
+        if scope not in self.scopes:
+            raise Failure(
+                Code.FORBIDDEN,
+                f"This needs the {scope} scope, which your credential lacks.",
+                "Ask a tenant admin for a role or token that has it.",
+                scope=scope,
+            )

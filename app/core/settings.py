@@ -1,0 +1,84 @@
+"""Settings, from the environment or a `.env` file in the working directory."""
+
+import os
+from ipaddress import IPv4Network, IPv6Network
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+import platformdirs
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from app.core.errors import invalid
+
+LOOPBACK_HOSTS = frozenset({"localhost", "127.0.0.1", "::1"})
+
+
+def _split(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in {"http", "https"} or not parts.hostname or parts.path.rstrip("/") not in {"", "/mcp"}:
+        raise ValueError("it must be a scheme and a host, such as https://mcp.example.com")
+    default_port = ":443" if parts.scheme == "https" else ":80"
+    return f"{parts.scheme}://{parts.netloc.lower().removesuffix(default_port)}"
+
+
+def _default_data_dir() -> Path:
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    return Path("/var/lib/gatepost") if is_root else platformdirs.user_data_path("gatepost")
+
+
+Commas = BeforeValidator(_split)
+Lowercase = BeforeValidator(str.lower)
+Secret = Annotated[str, Field(min_length=32)]
+
+
+class Environment(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        str_strip_whitespace=True,
+    )
+
+    @classmethod
+    def load(cls) -> Self:
+        try:
+            return cls()
+        except ValidationError as error:
+            # Pydantic's own text would quote the value, which may be a secret.
+            problem = error.errors()[0]
+            name = f"{cls.model_config.get('env_prefix')}{problem['loc'][0]}".upper()
+            reason = problem["msg"].removeprefix("Value error, ")
+            raise invalid(f"{name} is not valid: {reason}.", "Fix it in the environment or in .env.") from None
+        except UnicodeDecodeError:
+            raise invalid("The .env file is not UTF-8 text.", "Save it as UTF-8.") from None
+
+
+class Settings(Environment):
+    model_config = SettingsConfigDict(env_prefix="GATEPOST_")
+
+    database_url: str | None = Field(None, repr=False)
+    secret_key: Annotated[list[Secret], NoDecode, Commas] = Field([], repr=False)
+    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(default_factory=_default_data_dir)
+    public_url: Annotated[str, AfterValidator(_origin)] | None = None
+    allowed_hosts: Annotated[list[Annotated[str, Lowercase]], NoDecode, Commas] = []
+    trusted_proxies: Annotated[list[IPv4Network | IPv6Network], NoDecode, Commas] = []
+    max_connections: int = Field(100, ge=2)
+    max_streams: int = Field(500, ge=1)
+    audit_retention_days: int = Field(0, ge=0)
+    metrics_token: str | None = Field(None, repr=False)
+    otel_endpoint: str | None = None
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowercase] = "info"
+
+
+class LocalSettings(Environment):
+    """What `gatepost stdio` reads."""
+
+    database_url: str | None = Field(None, repr=False)
+    dangerously_allow_write_ops: bool = False

@@ -1,0 +1,23 @@
+-- No foreign keys: the log outlives the tenants and members that it names.
+create table audit (
+    id bigint generated always as identity,
+    time timestamptz not null,
+    request_id text not null,
+    method text not null,
+    outcome text not null,
+    tenant_id uuid,
+    tenant text,
+    actor text,
+    credential text,
+    client text,
+    address text,
+    tool text,
+    database text,
+    -- JSON, kept as text because jsonb refuses \u0000.
+    arguments text,
+    rows bigint,
+    duration_ms double precision not null,
+    primary key (time, id)
+);
+create index on audit (tenant, time, id);
+create index on audit (actor, time, id);
