@@ -1,0 +1,1 @@
+"""The built-in tools and resources: whoami, query, describe_schema and execute."""

@@ -1,0 +1,141 @@
+"""whoami, query and describe_schema, and the schema as resources."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from app.core.call import Call
+from app.core.codec import Json
+from app.core.errors import Failure
+from app.core.model import Scope, Tenant
+from app.core.offer import READ_ONLY, Offering, Resource, Tool, json_result, text_contents, text_result
+from app.core.parameters import Parameter
+from app.sql import describe
+from app.sql.repair import add_real_names
+from app.tenantdb.catalog import loosely
+from app.tenantdb.guard import check_read
+from app.tenantdb.reads import Read, read
+from app.tenantdb.source import Sources
+
+_DATABASE = Parameter("database", "string", "One of your databases, as whoami lists them. Default: the first.")
+_PARAMS = Parameter(
+    "params",
+    "list",
+    "Values for $1, $2... in order. Lists become arrays; pass dates and exact decimals as strings.",
+)
+_QUERY = (
+    Parameter("statement", "string", "One SELECT, VALUES, TABLE, SHOW or EXPLAIN statement.", required=True),
+    _PARAMS,
+    _DATABASE,
+    Parameter("max_rows", "integer", "Most rows to return, up to the limit in whoami.", default=100, minimum=1),
+)
+_DESCRIBE = (
+    Parameter("search", "string", "Words to find in table names, column names and comments.", max_length=500),
+    Parameter(
+        "tables",
+        "list",
+        "Table names to show in full, with indexes, defaults, checks and view definitions.",
+        items="string",
+        max_length=200,
+    ),
+    _DATABASE,
+    Parameter("cursor", "string", "From the last line of the previous page, to get the next."),
+)
+
+
+class SqlFeature:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._reading: list[Offering] = [
+            Tool(
+                "whoami",
+                "Show your tenant, actor, scopes, databases and limits.",
+                (),
+                _whoami,
+                scope=None,
+                annotations=READ_ONLY,
+            ),
+            Tool(
+                "query",
+                "Run read-only SQL on your team's PostgreSQL. Call describe_schema first rather than guessing "
+                "names. Rows are arrays in column order. Numerics, dates (UTC), JSON and arrays come back as "
+                "PostgreSQL's exact text. If truncated is true, you have not seen everything.",
+                _QUERY,
+                self._query,
+                scope=Scope.DB_READ,
+                annotations=READ_ONLY,
+            ),
+            Tool(
+                "describe_schema",
+                "List the tables and views that you can read, one line each with columns, types, keys and "
+                "comments. Names are written as SQL needs them.",
+                _DESCRIBE,
+                self._describe_schema,
+                scope=Scope.DB_READ,
+                annotations=READ_ONLY,
+            ),
+        ]
+        self._resources = [
+            Resource("pg://schema", "schema", "Every table and view, one line each.", self._schema, Scope.DB_READ),
+            Resource(
+                "pg://table/{name}",
+                "table",
+                "One table in full: columns, keys, indexes and checks.",
+                self._table,
+                Scope.DB_READ,
+                instances=self._tables,
+                complete=self._complete_table,
+            ),
+        ]
+
+    def offer(self, tenant: Tenant) -> Sequence[Offering]:
+        return [*self._reading, *(self._resources if tenant.databases else ())]
+
+    async def _query(self, call: Call, arguments: Json) -> Json:
+        source, limits = self._sources.for_call(call, arguments["database"]), call.caller.tenant.limits
+        statement = check_read(arguments["statement"])
+        request = Read(statement, arguments["params"] or (), min(arguments["max_rows"], limits.max_rows))
+        try:
+            table = await call.with_progress(read(source, call.caller, request))
+        except Failure as failure:
+            await add_real_names(failure, source, statement)
+            raise
+        text = table.render(request.max_rows, limits.max_result_bytes)
+        call.rows = len(table.rows)
+        return text_result(text)
+
+    async def _describe_schema(self, call: Call, arguments: Json) -> Json:
+        source, cursor = self._sources.for_call(call, arguments["database"]), arguments["cursor"]
+        if arguments["tables"]:
+            return text_result(await describe.detail(source, arguments["tables"], cursor))
+        if arguments["search"]:
+            return text_result(await describe.search(source, arguments["search"], cursor))
+        return text_result(await describe.overview(source, cursor))
+
+    async def _schema(self, call: Call, _: Json) -> Json:
+        return text_contents(call.params["uri"], await describe.overview(self._sources.for_call(call, None)))
+
+    async def _table(self, call: Call, variables: Json) -> Json:
+        text = await describe.detail(self._sources.for_call(call, None), [variables["name"]])
+        return text_contents(call.params["uri"], text)
+
+    async def _tables(self, call: Call) -> list[Json]:
+        snapshot = await self._sources.for_call(call, None).catalog.snapshot()
+        return [{"name": relation.sql_name} for relation in snapshot.relations.values()]
+
+    async def _complete_table(self, call: Call, _argument: str, typed: str) -> list[str]:
+        start = loosely(typed)
+        names = [table["name"] for table in await self._tables(call) if start in loosely(table["name"])]
+        return sorted(names, key=lambda name: not loosely(name).startswith(start))
+
+
+async def _whoami(call: Call, _: Json) -> Json:
+    caller = call.caller
+    return json_result(
+        {
+            "tenant": caller.tenant.name,
+            "actor": caller.actor,
+            "scopes": sorted(caller.scopes),
+            "databases": [database.name for database in caller.tenant.databases],
+            "limits": asdict(caller.tenant.limits),
+        }
+    )

@@ -1,0 +1,106 @@
+"""A schema as plain lines: one for each table, or several for a table in detail."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from app.core.codec import Json
+from app.tenantdb.catalog import Attribute, Key, Relation, Snapshot
+
+_KINDS = {"v": "view", "m": "materialized view", "p": "partitioned", "f": "foreign"}
+_KEYS = {"p": "PK", "u": "UNIQUE", "f": "FK"}
+_SHORT_TYPES = (
+    (re.compile(r"^character varying"), "varchar"),
+    (re.compile(r"^character\b"), "char"),
+    (re.compile(r"^(time\w*)(\(\d\))? with time zone"), r"\1tz\2"),
+    (re.compile(r" without time zone"), ""),
+)
+_OVERVIEW_LABELS = 30
+_OVERVIEW_COMMENT_CHARS = 160
+
+
+def overview(relation: Relation, snapshot: Snapshot) -> str:
+    keys = list(_readable_keys(relation, snapshot))
+    parts = [
+        _column(attribute, relation, keys, snapshot, _OVERVIEW_LABELS)
+        + _comment(attribute.comment, " /* {} */", _OVERVIEW_COMMENT_CHARS)
+        for attribute in relation.attributes.values()
+    ]
+    parts += [_key(key, relation, snapshot) for key in keys if len(key.columns) > 1]
+    return f"{_title(relation)}: {', '.join(parts)}{_comment(relation.comment, ' -- {}', _OVERVIEW_COMMENT_CHARS)}"
+
+
+def detail(relation: Relation, snapshot: Snapshot, extra: Json) -> str:
+    keys = list(_readable_keys(relation, snapshot))
+    defaults = extra["defaults"] or {}
+    lines = [
+        _column(attribute, relation, keys, snapshot, None)
+        + (" not null" if attribute.not_null else "")
+        + (f" {defaults[str(number)]}" if str(number) in defaults else "")
+        + _comment(attribute.comment, " -- {}")
+        for number, attribute in relation.attributes.items()
+    ]
+    lines += [_key(key, relation, snapshot) for key in keys if len(key.columns) > 1]
+    lines += [*extra["checks"], *extra["indexes"]]
+    lines += [
+        f"referenced by {other.sql_name}({_names(other, key.columns)})"
+        for other in snapshot.relations.values()
+        if any(key.target == relation.oid for key in other.keys)
+        for key in _readable_keys(other, snapshot)
+        if key.target == relation.oid
+    ]
+    if extra["partitioned_by"]:
+        lines.append(f"partitioned by {extra['partitioned_by']}")
+    if extra["definition"]:
+        lines.append(f"definition: {extra['definition'].strip()}")
+    return "\n  ".join([_title(relation) + _comment(relation.comment, " -- {}"), *lines])
+
+
+def _title(relation: Relation) -> str:
+    notes = (
+        _KINDS.get(relation.kind),
+        None if relation.estimate is None else f"~{relation.estimate} rows",
+        "row-level security hides every row: this role has no policy" if relation.all_rows_hidden else None,
+    )
+    return f"{relation.sql_name} ({text})" if (text := ", ".join(filter(None, notes))) else relation.sql_name
+
+
+def _column(attribute: Attribute, relation: Relation, keys: list[Key], snapshot: Snapshot, labels: int | None) -> str:
+    type_name = attribute.type
+    for pattern, short in _SHORT_TYPES:
+        type_name = pattern.sub(short, type_name)
+    if attribute.labels:
+        shown = ["'" + label.replace("'", "''") + "'" for label in attribute.labels[:labels]]
+        type_name += f"({','.join(shown)}{',…' if len(shown) < len(attribute.labels) else ''})"
+    marks = [
+        _target(key, snapshot) if key.kind == "f" else _KEYS[key.kind]
+        for key in keys
+        if key.columns == [attribute.number]
+    ]
+    return " ".join([attribute.name, type_name, *marks])
+
+
+def _key(key: Key, relation: Relation, snapshot: Snapshot) -> str:
+    text = f"{_KEYS[key.kind]}({_names(relation, key.columns)})"
+    return f"{text} {_target(key, snapshot)}" if key.kind == "f" else text
+
+
+def _target(key: Key, snapshot: Snapshot) -> str:
+    target = snapshot.relations[key.target]
+    return f"-> {target.sql_name}({_names(target, key.target_columns or ())})"
+
+
+def _names(relation: Relation, numbers: Sequence[int]) -> str:
+    return ", ".join(relation.attributes[number].name for number in numbers)
+
+
+def _readable_keys(relation: Relation, snapshot: Snapshot) -> Iterator[Key]:
+    for key in relation.keys:
+        target = snapshot.relations.get(key.target)
+        is_target_readable = target and set(key.target_columns or ()) <= target.attributes.keys()
+        if set(key.columns) <= relation.attributes.keys() and (key.kind != "f" or is_target_readable):
+            yield key
+
+
+def _comment(text: str | None, template: str, limit: int | None = None) -> str:
+    line = " ".join((text or "").split())
+    return line and template.format(line if limit is None or len(line) <= limit else f"{line[:limit]}…")

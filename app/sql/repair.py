@@ -1,0 +1,37 @@
+"""Adds the real names to an error about a wrong one, so that the next try is right."""
+
+import re
+
+from app.core.errors import Failure
+from app.sql.search import nearest
+from app.tenantdb.parser import Statement
+from app.tenantdb.source import Source
+
+_UNKNOWN_TABLE, _UNKNOWN_COLUMN, _DENIED = "42P01", "42703", "42501"
+_IDENTIFIER = r'(?:"(?:[^"]|"")+"|[\w$]+)'
+_DOTTED_NAME = re.compile(rf"{_IDENTIFIER}(?:\s*\.\s*{_IDENTIFIER})*")
+_MAX_COLUMNS_SHOWN = 60
+
+
+async def add_real_names(failure: Failure, source: Source, statement: Statement) -> None:
+    sqlstate = failure.details.get("sqlstate")
+    if sqlstate not in {_UNKNOWN_TABLE, _UNKNOWN_COLUMN, _DENIED}:
+        return
+    snapshot = await source.catalog.snapshot()
+    # The message's wording depends on the server's locale. Its position does not.
+    position = failure.details["position"]
+    match = _DOTTED_NAME.match(statement.sql, position - 1) if position else None
+    wrong = match[0] if match else ""
+    used = {each.oid: each for name in statement.relations for each in snapshot.named(str(name))}.values()
+    columns = [f"{each.sql_name}.{attribute.name}" for each in used for attribute in each.attributes.values()]
+
+    if sqlstate == _UNKNOWN_TABLE:
+        names = nearest(wrong, (each.sql_name for each in snapshot.relations.values()))
+        advice = f"Nearest tables: {', '.join(names)}." if names else "describe_schema lists the tables."
+    elif wrong and (names := nearest(wrong, columns)):
+        advice = f"Nearest columns: {', '.join(names)}."
+    elif columns:
+        advice = f"Columns that you can read: {', '.join(columns[:_MAX_COLUMNS_SHOWN])}."
+    else:
+        return
+    failure.hint = f"{failure.hint} {advice}"

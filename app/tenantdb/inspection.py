@@ -1,0 +1,127 @@
+"""What a database role can reach, for `db add` and `db check`."""
+
+from dataclasses import dataclass
+
+import asyncpg
+
+from app.control.login import log_in
+from app.core.dsn import Dsn, parse_dsn
+from app.core.errors import Code, Failure
+from app.core.model import Database
+from app.tenantdb.catalog import USER_SCHEMA
+from app.tenantdb.greeting import connect
+from app.tenantdb.policy import UNGUARDED_RLS
+
+_REACH = f"""
+select n.nspname as schema, c.oid::regclass::text as name,
+       has_schema_privilege(n.oid, 'usage') and has_any_column_privilege(c.oid, 'select') as reads,
+       has_schema_privilege(n.oid, 'usage') and (has_any_column_privilege(c.oid, 'insert, update')
+           or has_table_privilege(c.oid, 'delete, truncate')) as writes,
+       array(select quote_ident(attname) from pg_attribute where attrelid = c.oid and attnum > 0
+             and not attisdropped and not has_column_privilege(c.oid, attnum, 'select')) as withheld,
+       {UNGUARDED_RLS} as all_rows_hidden,
+       c.relrowsecurity and not row_security_active(c.oid) as bypasses_policies,
+       c.relkind in ('v', 'm') and not coalesce(c.reloptions::text ~* 'security_invoker=(t|on|1|y)', false)
+       and exists (
+           select from pg_rewrite w join pg_depend d on d.classid = w.tableoid and d.objid = w.oid
+           join pg_class t on t.oid = d.refobjid and t.relrowsecurity join pg_roles o on o.oid = c.relowner
+           where w.ev_class = c.oid and (c.relkind = 'm' or o.rolsuper or o.rolbypassrls
+               or pg_has_role(o.oid, t.relowner, 'usage') and not t.relforcerowsecurity)) as view_bypasses_policies
+from pg_class c join pg_namespace n on n.oid = c.relnamespace
+where c.relkind in ('r', 'p', 'v', 'm', 'f') and {USER_SCHEMA}
+  and not exists (select from pg_depend where classid = c.tableoid and objid = c.oid and deptype = 'e')
+order by 1, 2
+"""
+
+
+@dataclass(frozen=True)
+class Report:
+    login: str
+    """Tells this role on this server from every other, however its address is spelled."""
+    facts: list[str]
+    warnings: list[str]
+
+
+async def inspect(database: Database, *, writes: bool = False) -> Report:
+    """Raises unless callers' SQL may run on this role."""
+    await (await connect(database, writes=writes)).close()
+    dsn = parse_dsn(database.write_url if writes and database.write_url else database.url)
+    connection = await log_in(dsn, statement_cache_size=0)
+    try:
+        async with connection.transaction(readonly=True):
+            await refuse_control_database(connection)
+            await check_schemas_exist(connection, database.schemas)
+            relations = await connection.fetch(_REACH)
+            bypasses = await connection.fetchval("select rolbypassrls from pg_roles where rolname = current_user")
+            login = await identify(connection, dsn)
+    finally:
+        await connection.close()
+
+    reached = [relation for relation in relations if relation["reads"] or relation["writes"]]
+    if database.schemas and (beyond := [each["name"] for each in reached if each["schema"] not in database.schemas]):
+        raise Failure(
+            Code.FORBIDDEN,
+            f"The role {dsn.user} reaches beyond {', '.join(database.schemas)}: {_some(beyond)}.",
+            "Revoke those privileges (from PUBLIC too), or let `--provision` create a confined role.",
+        )
+    in_scope = [each for each in relations if not database.schemas or each["schema"] in database.schemas]
+    return Report(login, _facts(dsn, in_scope), _warnings(reached, writes=writes, bypasses_rls=bypasses))
+
+
+async def identify(connection: "asyncpg.Connection[asyncpg.Record]", dsn: Dsn) -> str:
+    server = f"{dsn.host}:{dsn.port}"
+    if await connection.fetchval("select has_function_privilege('pg_control_system()', 'execute')"):
+        server = await connection.fetchval("select system_identifier::text from pg_control_system()")
+    return f"{server} {await connection.fetchval('select session_user::text')}"
+
+
+async def refuse_control_database(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
+    if await connection.fetchval("select true from pg_class where relname = 'gatepost_migration'"):
+        raise Failure(
+            Code.FORBIDDEN,
+            "That is a Gatepost control database, which holds every tenant's records.",
+            "Give the tenant a database of its own.",
+        )
+
+
+async def check_schemas_exist(connection: "asyncpg.Connection[asyncpg.Record]", schemas: tuple[str, ...]) -> None:
+    existing = [row[0] for row in await connection.fetch(f"select nspname from pg_namespace n where {USER_SCHEMA}")]
+    if missing := [schema for schema in schemas if schema not in existing]:
+        raise Failure(Code.NOT_FOUND, f"There is no schema {missing[0]!r}.", f"The schemas are: {_some(existing)}.")
+
+
+def _facts(dsn: Dsn, relations: list[asyncpg.Record]) -> list[str]:
+    readable = [each for each in relations if each["reads"]]
+    schemas = sorted({each["schema"] for each in readable})
+    lists = {
+        "Withheld columns": [f"{each['name']}.{column}" for each in readable for column in each["withheld"]],
+        "Cannot read": [each["name"] for each in relations if not each["reads"]],
+        "Can write": [each["name"] for each in relations if each["writes"]],
+    }
+    return [
+        f"{dsn.address} reads {len(readable)} tables and views" + (f" in {_some(schemas)}." if schemas else "."),
+        *(f"{title}: {_some(names)}." for title, names in lists.items() if names),
+    ]
+
+
+def _warnings(reached: list[asyncpg.Record], *, writes: bool, bypasses_rls: bool) -> list[str]:
+    why = "has BYPASSRLS" if bypasses_rls else "owns them"
+    templates = {
+        "all_rows_hidden": "Row-level security hides every row of {}: there is no policy for this role.",
+        "bypasses_policies": f"The role bypasses the row-level security policies of {{}}, because it {why}.",
+        "view_bypasses_policies": "These views run as their owner and bypass row-level security: {}. "
+        "Set security_invoker on them, or revoke SELECT.",
+    }
+    if not writes:
+        templates["writes"] = "The reader has write privileges on {}. Only the gateway's own layers hold it back."
+    warnings = [] if reached else ["The role can read nothing. Grant it SELECT, or use `--provision`."]
+    if bypasses_rls:
+        warnings.append("The role has BYPASSRLS, so no row-level security policy applies to it.")
+    for flag, template in templates.items():
+        if names := [each["name"] for each in reached if each[flag]]:
+            warnings.append(template.format(_some(names)))
+    return warnings
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")

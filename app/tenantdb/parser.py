@@ -1,0 +1,133 @@
+"""PostgreSQL's own parser, and what one walk over its tree finds."""
+
+import sys
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pgparse
+
+from app.core.codec import Json
+from app.core.errors import Code, Failure, invalid
+
+MAX_STATEMENT_BYTES = 65_536
+# The tree arrives as JSON, and a chain of n operators or UNIONs is up to 3n levels deep.
+_MAX_TREE_DEPTH = 6000
+_LEAVES = frozenset({"A_Const", "String", "A_Star"})
+_OPERATOR_FIELDS = {"A_Expr": "name", "SubLink": "operName", "SortBy": "useOp"}
+
+
+class Name(NamedTuple):
+    schema: str | None
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}" if self.schema else self.name
+
+
+@dataclass(slots=True)
+class Statement:
+    sql: str
+    """Without its closing semicolon."""
+    kind: str
+    tree: Json
+    nodes: set[str] = field(default_factory=set)
+    """Every node type and field name in the tree."""
+    functions: set[Name] = field(default_factory=set)
+    operators: set[Name] = field(default_factory=set)
+    relations: set[Name] = field(default_factory=set)
+    types: set[str] = field(default_factory=set)
+    row_fields: set[str] = field(default_factory=set)
+    """`f` in `alias.f`, which calls f(alias) if there is no such column."""
+    value_fields: set[str] = field(default_factory=set)
+    """`f` in `(value).f`, which calls f(value)."""
+    parameters: set[int] = field(default_factory=set)
+
+
+def parse(sql: str) -> Statement:
+    encoded = sql.encode()
+    if len(encoded) > MAX_STATEMENT_BYTES:
+        raise Failure(
+            Code.TOO_LARGE,
+            f"The statement is longer than {MAX_STATEMENT_BYTES:,} bytes.",
+            "Pass long values and lists in `params`.",
+        )
+    if "\0" in sql:
+        raise invalid("The statement holds a NUL character.", "Remove it.")
+    trees = _parse_all(sql)
+    if not trees:
+        raise invalid("The statement is empty.", "Send one SQL statement.")
+    if len(trees) > 1:
+        raise Failure(Code.READ_ONLY, f"This is {len(trees)} statements.", "Send one statement in each call.")
+    [tree] = trees
+    [(kind, body)] = tree["stmt"].items()
+    if "stmt_len" in tree:
+        sql = encoded[: tree.get("stmt_location", 0) + tree["stmt_len"]].decode()
+    statement = Statement(sql, kind, body)
+    _walk(statement, tree["stmt"])
+    return statement
+
+
+def _parse_all(sql: str) -> list[Json]:
+    usual_depth = sys.getrecursionlimit()
+    sys.setrecursionlimit(_MAX_TREE_DEPTH)
+    try:
+        trees: list[Json] = pgparse.parse(sql)
+    except pgparse.PGQueryError as error:
+        hint = "Fix the statement at that position. The dialect is PostgreSQL."
+        raise Failure(Code.SQL_ERROR, error.message[:500], hint, sqlstate="42601", position=error.position) from None
+    except UnicodeDecodeError:
+        raise invalid("An escape or name in the statement is not valid UTF-8.", "Fix it.") from None
+    except RecursionError:
+        raise Failure(
+            Code.TOO_LARGE,
+            "The statement is nested too deeply.",
+            "Use IN, VALUES or an array for long chains.",
+        ) from None
+    finally:
+        sys.setrecursionlimit(usual_depth)
+    return trees
+
+
+def _walk(found: Statement, root: Json) -> None:
+    pending: list[Any] = [root]
+    while pending:
+        node = pending.pop()
+        if type(node) is list:
+            pending += node
+            continue
+        if type(node) is not dict:
+            continue
+        # The target of a write and the type of a cast are not wrapped in a named node.
+        if "relname" in node:
+            found.relations.add(Name(node.get("schemaname"), node["relname"]))
+        elif "names" in node:
+            found.types.add(_name(node["names"]).name)
+        for key, child in node.items():
+            if key in _LEAVES or type(child) is int:
+                continue
+            found.nodes.add(key)
+            if key == "ColumnRef":
+                if len(child["fields"]) > 1:
+                    found.row_fields.update(_strings(child["fields"][-1:]))
+                continue
+            if key == "funcname":
+                found.functions.add(_name(child))
+            elif key in _OPERATOR_FIELDS and _OPERATOR_FIELDS[key] in child:
+                found.operators.add(_name(child[_OPERATOR_FIELDS[key]]))
+            elif key == "A_Indirection":
+                found.value_fields.update(_strings(child["indirection"]))
+            elif key == "ParamRef":
+                found.parameters.add(child.get("number", 0))
+            pending.append(child)
+    if not found.nodes.isdisjoint(("RangeFunction", "RangeTableFunc")):
+        # The alias of a function in FROM can stand for a plain value.
+        found.value_fields |= found.row_fields
+
+
+def _strings(nodes: list[Json]) -> list[str]:
+    return [node["String"].get("sval", "") for node in nodes if "String" in node]
+
+
+def _name(nodes: list[Json]) -> Name:
+    *qualifiers, name = _strings(nodes) or [""]
+    return Name(qualifiers[-1] if qualifiers else None, name)

@@ -1,0 +1,90 @@
+"""A read: one round trip, in a read-only transaction that always rolls back."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from app.core.model import Caller
+from app.tenantdb import transaction
+from app.tenantdb.connection import Connection, Step
+from app.tenantdb.errors import statement_failed
+from app.tenantdb.parser import Statement
+from app.tenantdb.policy import Rules, Verdict
+from app.tenantdb.results import Table
+from app.tenantdb.source import Source
+from app.tenantdb.wire import Keep, Reply
+
+# A row on the wire is at most three times the size of its JSON.
+WIRE_BYTES_PER_JSON_BYTE = 3
+MAX_WIRE_BYTES = 16_000_000
+_WRAPPER = "select * from ("
+_STALE_PLAN = frozenset({"0A000", "26000"})
+
+
+class Read(NamedTuple):
+    statement: Statement
+    values: Sequence[Any]
+    max_rows: int
+    rules: Rules | None = None
+    reuse: bool = False
+    """Keep it prepared, because it will come again."""
+
+
+async def read(source: Source, caller: Caller, request: Read) -> Table:
+    """Up to one row more than `max_rows`, so that `Table.render` can tell whether there were more."""
+    transaction.check_parameter_count(request.statement, request.values)
+    reply, verdict = await source.use(lambda connection: _run(source, connection, caller, request))
+    table = await source.table(reply)
+    if verdict.emptied_tables:
+        table.extra["notice"] = (
+            f"Row-level security hides every row of {', '.join(sorted(verdict.emptied_tables))} from this "
+            "gateway's role, which has no policy. Do not conclude that there are none."
+        )
+    return table
+
+
+def keep_for(source: Source, rows: int, *, read_to_end: bool = False) -> Keep:
+    size = source.tenant.limits.max_result_bytes * WIRE_BYTES_PER_JSON_BYTE
+    return Keep(rows, min(size, MAX_WIRE_BYTES), read_to_end)
+
+
+async def _run(source: Source, connection: Connection, caller: Caller, request: Read) -> tuple[Reply, Verdict]:
+    statement, wanted = request.statement, request.max_rows + 1
+    verdict = await source.judge(connection, statement, request.rules or source.rules)
+    values = await transaction.encode_parameters(source, connection, statement, request.values)
+    sql, offset = _limited(statement, wanted)
+    cleanup = transaction.DISCARD if verdict.may_leave_state else transaction.UNLOCK
+    steps = [
+        *transaction.opening(source, connection, caller, transaction.BEGIN_READ),
+        Step(sql, values, reuse=request.reuse, is_wanted=True),
+        transaction.ROLLBACK,
+        cleanup,
+    ]
+    if verdict.may_leave_state and connection.is_dedicated:
+        connection.retire_after_use = True
+
+    for is_last_try in (not request.reuse, True):
+        reply = await connection.exchange(steps, source.deadline, keep_for(source, wanted))
+        if reply.error is None:
+            return reply, verdict
+        if connection.status is not None:
+            await connection.exchange([transaction.ROLLBACK, cleanup], source.deadline)
+        if is_last_try or reply.error.sqlstate not in _STALE_PLAN:
+            break
+    assert reply.error
+    raise statement_failed(reply.error, offset)
+
+
+def _limited(statement: Statement, rows: int) -> tuple[str, int]:
+    """The SQL with a LIMIT, and how far that moved its text.
+
+    Fetching only so many rows from a portal would do the same, but it turns parallel workers off.
+    """
+    if statement.kind != "SelectStmt":
+        return statement.sql, 0
+    limit = statement.tree.get("limitCount")
+    if limit is None:
+        return f"{statement.sql}\nlimit {rows}", 0
+    own = limit.get("A_Const", {}).get("ival", {}).get("ival", rows + 1)
+    if own <= rows and statement.tree["limitOption"] == "LIMIT_OPTION_COUNT":
+        return statement.sql, 0
+    return f"{_WRAPPER}{statement.sql}\n) limited limit {rows}", len(_WRAPPER)

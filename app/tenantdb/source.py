@@ -1,0 +1,124 @@
+"""One tenant's one database: its connections, and what is remembered about it."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+from uuid import UUID
+
+from app.core.call import Call
+from app.core.codec import Json
+from app.core.model import Database, Tenant
+from app.tenantdb import policy, wire
+from app.tenantdb.catalog import Catalog
+from app.tenantdb.connection import Connection
+from app.tenantdb.errors import ConnectionLost
+from app.tenantdb.parser import Statement
+from app.tenantdb.pools import Pools, Target
+from app.tenantdb.results import Table
+from app.tenantdb.values import decode_rows, encode_parameter
+
+T = TypeVar("T")
+
+NAME_SECONDS = 1
+_UNUSED_SECONDS = 300
+_MAX_REMEMBERED = 2000
+_TYPE_NAMES = "select json_build_array(oid::bigint, format_type(oid, null)) from unnest($1::oid[]) oid"
+
+
+class Source:
+    def __init__(self, tenant: Tenant, database: Database, pools: Pools) -> None:
+        self.tenant = tenant
+        self.database = database
+        self.rules = policy.Rules(database.allowed_functions, is_confined=bool(database.schemas))
+        self.catalog = Catalog(self.fetch_json, database.schemas)
+        self.last_used = time.monotonic()
+        # PostgreSQL's own timeout should fire first, and leave the connection usable.
+        self.deadline = tenant.limits.timeout + 1
+        self._pools = pools
+        self._targets = Target(database), Target(database, writes=True)
+        self._names: tuple[dict[policy.Key, list[policy.Entry]], ...] = ({}, {})
+        self._names_expire = 0.0
+        self._type_names: dict[int, str] = {}
+        self._headings: dict[bytes, tuple[list[wire.Column], list[Json]]] = {}
+
+    async def use(self, work: Callable[[Connection], Awaitable[T]], *, writes: bool = False) -> T:
+        """Lend a connection. A pooled one may have died unnoticed, so `work` gets a second, new one."""
+        target, fresh = self._targets[writes], False
+        while True:
+            connection = await self._pools.acquire(self.tenant, target, fresh=fresh)
+            try:
+                return await work(connection)
+            except ConnectionLost:
+                if fresh:
+                    raise
+                fresh = True
+            finally:
+                self._pools.release(self.tenant, target, connection)
+
+    async def fetch_json(self, sql: str, *values: Any) -> list[Any]:
+        return await self.use(lambda connection: self._fetch_json(connection, sql, values))
+
+    async def judge(
+        self, connection: Connection, statement: Statement, rules: policy.Rules, *, writes: bool = False
+    ) -> policy.Verdict:
+        if time.monotonic() > self._names_expire:
+            self.forget_names()
+        known = self._names[writes]
+        # A function that was not there a moment ago may be there now.
+        unknown = {key for key in policy.names_in(statement) if key not in known}
+        unknown.update(("function", name) for _, name in statement.functions if not known.get(("function", name)))
+        if unknown:
+            kinds = ("function", "operator", "relation")
+            wanted = [[name for kind, name in unknown if kind == each] for each in kinds]
+            found: dict[policy.Key, list[policy.Entry]] = {key: [] for key in unknown}
+            for kind, name, *entry in await self._fetch_json(connection, policy.LOOK_UP, wanted):
+                found.setdefault((kind, name), []).append(policy.Entry(*entry))
+            known.update(found)
+        return policy.judge(statement, known, rules)
+
+    def forget_names(self) -> None:
+        self._names = ({}, {})
+        self._names_expire = time.monotonic() + NAME_SECONDS
+        if len(self._headings) > _MAX_REMEMBERED:
+            self._headings = {}
+
+    async def table(self, reply: wire.Reply) -> Table:
+        """Call this after giving the connection back: it may need one to learn the names of types."""
+        description = reply.description or b""
+        columns, headings = self._headings.get(description) or await self._describe(description)
+        return Table(headings, decode_rows(columns, reply.rows), reply.has_more, reply.full_sizes)
+
+    async def _describe(self, description: bytes) -> tuple[list[wire.Column], list[Json]]:
+        columns = wire.columns(description)
+        if unknown := {column.type_oid for column in columns} - self._type_names.keys():
+            self._type_names.update(await self.fetch_json(_TYPE_NAMES, list(unknown)))
+        headings = [{"name": name, "type": self._type_names[type_oid]} for name, type_oid in columns]
+        self._headings[description] = columns, headings
+        return columns, headings
+
+    async def _fetch_json(self, connection: Connection, sql: str, values: Sequence[Any]) -> list[Any]:
+        return await connection.fetch_json(sql, [encode_parameter(value) for value in values], timeout=self.deadline)
+
+
+class Sources:
+    def __init__(self, pools: Pools) -> None:
+        self._pools = pools
+        self._sources: dict[tuple[UUID, str], Source] = {}
+
+    def get(self, tenant: Tenant, name: str | None) -> Source:
+        database = tenant.database(name)
+        source = self._sources.get((tenant.id, database.name))
+        if source is None or source.tenant is not tenant:
+            source = self._sources[tenant.id, database.name] = Source(tenant, database, self._pools)
+        source.last_used = time.monotonic()
+        return source
+
+    def for_call(self, call: Call, name: str | None) -> Source:
+        source = self.get(call.caller.tenant, name)
+        call.database = source.database.name
+        return source
+
+    async def sweep(self) -> None:
+        cutoff = time.monotonic() - _UNUSED_SECONDS
+        self._sources = {key: source for key, source in self._sources.items() if source.last_used > cutoff}
+        await self._pools.close_idle()

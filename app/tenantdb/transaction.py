@@ -1,0 +1,45 @@
+"""The steps that open and end a caller's transaction, for reads and writes alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from app.core.errors import invalid
+from app.core.model import Caller
+from app.tenantdb.connection import Connection, Step, set_config
+from app.tenantdb.errors import statement_failed
+from app.tenantdb.parser import Statement
+from app.tenantdb.source import Source
+from app.tenantdb.values import encode_parameter
+
+BEGIN_READ = Step("begin read only", reuse=True)
+ROLLBACK = Step("rollback", reuse=True)
+# A tenant's own view or function can take a lock that outlives the rollback.
+UNLOCK = Step("select pg_catalog.pg_advisory_unlock_all()", reuse=True)
+DISCARD = Step("discard all")
+_SET_TWO = set_config(2, is_local=True)
+
+
+def opening(source: Source, connection: Connection, caller: Caller, begin: Step) -> list[Step]:
+    milliseconds = str(max(1, round(source.tenant.limits.timeout * 1000)))
+    settings = ("statement_timeout", milliseconds, "application_name", f"gatepost {caller.actor}")
+    return [begin, *connection.pinned(), Step(_SET_TWO, settings, reuse=True)]
+
+
+def check_parameter_count(statement: Statement, values: Sequence[Any]) -> None:
+    if (needed := max(statement.parameters, default=0)) != len(values):
+        raise invalid(
+            f"The statement takes {needed} parameters, and {len(values)} were given.",
+            "Give `params` one value for each of $1, $2...",
+        )
+
+
+async def encode_parameters(
+    source: Source, connection: Connection, statement: Statement, values: Sequence[Any]
+) -> list[str | None]:
+    if list not in map(type, values):
+        return [encode_parameter(value) for value in values]
+    # Only PostgreSQL knows whether a list is meant as an array or as JSON.
+    described = await connection.describe(statement.sql, source.deadline)
+    if described.error:
+        raise statement_failed(described.error)
+    return [encode_parameter(*pair) for pair in zip(values, described.parameter_types, strict=True)]

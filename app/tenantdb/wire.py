@@ -1,0 +1,200 @@
+"""The few PostgreSQL protocol messages that a call needs, with no I/O.
+
+Drivers wait for each statement's reply and buffer whole rows. Speaking these messages directly
+sends a transaction in one round trip, and drops what is over the limit as it streams past.
+"""
+
+import struct
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+_HEADER = struct.Struct("!ci")
+_INT = struct.Struct("!i")
+_SHORT = struct.Struct("!H")
+NULL = _INT.pack(-1)
+# An error can quote a whole value, so even messages that are not rows need a limit.
+_MAX_MESSAGE_BYTES = 256 * 1024
+_MAX_SKIMMED_ROW_BYTES = 16_000_000
+# Past this much unwanted output it is cheaper to open a new connection than to read on.
+_MAX_DISCARDED_BYTES = 8_000_000
+
+
+def _message(kind: bytes, body: bytes) -> bytes:
+    return _HEADER.pack(kind, len(body) + 4) + body
+
+
+SYNC = _message(b"S", b"")
+EXECUTE = _message(b"E", b"\0" + _INT.pack(0))
+DESCRIBE_PORTAL = _message(b"D", b"P\0")
+DESCRIBE_STATEMENT = _message(b"D", b"S\0")
+
+
+def parse(sql: str, name: bytes = b"") -> bytes:
+    return _message(b"P", b"%b\0%b\0\0\0" % (name, sql.encode()))
+
+
+def close(name: bytes) -> bytes:
+    return _message(b"C", b"S%b\0" % name)
+
+
+def bind(name: bytes, values: Sequence[str | None]) -> bytes:
+    """Parameters and results both travel as text."""
+    cells = b"".join([NULL if value is None else _cell(value.encode()) for value in values])
+    return _message(b"B", b"\0%b\0\0\0%b%b\0\0" % (name, _SHORT.pack(len(values)), cells))
+
+
+def _cell(data: bytes) -> bytes:
+    return _INT.pack(len(data)) + data
+
+
+class Column(NamedTuple):
+    name: str
+    type_oid: int
+
+
+class ServerError(NamedTuple):
+    sqlstate: str
+    message: str
+    detail: str | None
+    hint: str | None
+    position: int | None
+    is_fatal: bool
+
+
+class Keep(NamedTuple):
+    """How much of a result to hold in memory."""
+
+    rows: int
+    size: int
+    read_to_end: bool = False
+
+
+@dataclass(slots=True)
+class Reply:
+    """The outcome of an exchange. Only the one statement that was described has its rows kept."""
+
+    description: bytes | None = None
+    rows: list[bytes] = field(default_factory=list)
+    """Each is a run of length-prefixed cells."""
+    full_sizes: dict[int, int] = field(default_factory=dict)
+    """By column, the true size of each cell that was cut from the first row."""
+    has_more: bool = False
+    tag: str = ""
+    parameter_types: Sequence[int] = ()
+    error: ServerError | None = None
+    status: bytes | None = None
+    """I(dle), in a T(ransaction) or in a failed one (E). None if the reply was not read to its end."""
+
+
+def columns(description: bytes) -> list[Column]:
+    found, at = [], 2
+    while at < len(description):
+        end = description.index(0, at)
+        found.append(Column(description[at:end].decode(), int.from_bytes(description[end + 7 : end + 11])))
+        at = end + 19
+    return found
+
+
+class _Stream:
+    """Bytes that arrive in chunks, through `yield`."""
+
+    def __init__(self) -> None:
+        self.data = b""
+        self.at = 0
+
+    def take(self, size: int, keep: int) -> Generator[None, bytes, bytes]:
+        """Consume `size` bytes and return the first `keep` of them."""
+        parts = []
+        while True:
+            available = min(size, len(self.data) - self.at)
+            if keep > 0:
+                parts.append(self.data[self.at : self.at + min(available, keep)])
+            self.at += available
+            size, keep = size - available, keep - available
+            if not size:
+                return b"".join(parts)
+            self.data, self.at = (yield), 0
+
+
+def read_reply(reply: Reply, keep: Keep) -> Generator[None, bytes, None]:
+    """Fill in `reply` from the chunks that are sent to this generator."""
+    stream, rows, header = _Stream(), reply.rows, _HEADER.unpack_from
+    data, at = (yield), 0
+    room, discarded, is_described = keep.size, 0, False
+    while True:
+        while len(data) - at < 5:
+            data, at = data[at:] + (yield), 0
+        kind, size = header(data, at)
+        at, size = at + 5, size - 4
+        limit = _MAX_MESSAGE_BYTES
+        if kind == b"D":
+            limit = room if is_described and len(rows) < keep.rows else 0
+            if is_described and size > limit:
+                reply.has_more, room = True, 0
+                if not rows:
+                    stream.data, stream.at = data, at
+                    yield from _skim_row(stream, reply, keep.size)
+                    data, at = stream.data, stream.at
+                    continue
+                discarded += size
+                if discarded > _MAX_DISCARDED_BYTES and not keep.read_to_end:
+                    return
+
+        if size <= limit and at + size <= len(data):
+            body = data[at : at + size]
+            at += size
+        else:
+            stream.data, stream.at = data, at
+            body = yield from stream.take(size, limit if kind != b"D" or size <= limit else 0)
+            data, at = stream.data, stream.at
+
+        if kind == b"D":
+            if body:
+                rows.append(body[2:])
+                room -= size
+        elif kind == b"T":
+            reply.description, is_described = body, True
+        elif kind == b"n":
+            is_described = True
+        elif kind == b"C" and is_described:
+            reply.tag, is_described = body[:-1].decode(), False
+        elif kind == b"Z":
+            reply.status = body
+            return
+        elif kind == b"E":
+            reply.error = _server_error(body)
+            if reply.error.is_fatal:
+                return
+        elif kind == b"t":
+            reply.parameter_types = struct.unpack_from(f"!{len(body) // 4}I", body, 2)
+
+
+def _skim_row(stream: _Stream, reply: Reply, size: int) -> Generator[None, bytes, None]:
+    """Keep the start of each cell of a row that is too large to hold."""
+    (count,) = _SHORT.unpack((yield from stream.take(2, 2)))
+    cell_limit = min(size, _MAX_SKIMMED_ROW_BYTES // count)
+    cells = []
+    for column in range(count):
+        (cell_size,) = _INT.unpack((yield from stream.take(4, 4)))
+        if cell_size < 0:
+            cells.append(NULL)
+            continue
+        start = yield from stream.take(cell_size, cell_limit)
+        if cell_size > cell_limit:
+            reply.full_sizes[column] = cell_size
+            start = start.decode(errors="ignore").encode()
+        cells.append(_cell(start))
+    reply.rows.append(b"".join(cells))
+
+
+def _server_error(body: bytes) -> ServerError:
+    fields = {part[:1]: part[1:2000].decode(errors="replace") for part in body.split(b"\0")}
+    return ServerError(
+        sqlstate=fields.get(b"C", "XX000"),
+        message=fields.get(b"M", ""),
+        detail=fields.get(b"D"),
+        hint=fields.get(b"H"),
+        position=int(fields[b"P"]) if fields.get(b"P") else None,
+        is_fatal=fields.get(b"V") in {"FATAL", "PANIC"},
+    )
