@@ -1,0 +1,1 @@
+"""The gatepost command. One file a noun; each parses and prints."""

@@ -1,0 +1,46 @@
+"""The command tree. A command's module is imported only when it runs, which keeps start-up quick."""
+
+import os
+import sys
+from importlib.metadata import version
+
+from cyclopts import App, Parameter
+
+from app.core.errors import ControlUnavailable, Failure
+
+_COMMANDS = {
+    "serve": ("serve:serve", "Run the gateway."),
+    "stdio": ("stdio:stdio", "Serve one database over stdio, from DATABASE_URL."),
+    "connect": ("connect:connect", "Print a client's configuration."),
+    "tenant": ("tenant:commands", "Manage tenants and their limits."),
+    "db": ("db:commands", "Manage tenants' databases."),
+    "member": ("member:commands", "Manage members and their roles."),
+    "token": ("token:commands", "Create, list and revoke tokens."),
+    "audit": ("audit:audit", "Show who ran what."),
+    "keys": ("keys:commands", "Rotate keys."),
+    "migrate": ("migrate:migrate", "Bring the control database up to date."),
+}
+
+gatepost = App(
+    name="gatepost",
+    help="A multi-tenant MCP gateway to each team's own PostgreSQL.",
+    version=lambda: version("gatepost"),
+    default_parameter=Parameter(negative=()),
+    help_format="plaintext",
+    result_action="return_value",
+)
+for _position, (_name, (_target, _help)) in enumerate(_COMMANDS.items()):
+    gatepost.command(f"app.cli.{_target}", name=_name, help=_help, sort_key=_position)
+
+
+def main() -> None:
+    try:
+        gatepost()
+        sys.stdout.flush()
+    except Failure as failure:
+        sys.exit(f"gatepost: {failure}")
+    except ControlUnavailable as outage:
+        sys.exit(f"gatepost: The control database is unavailable. {outage} Check GATEPOST_DATABASE_URL.")
+    except BrokenPipeError:
+        # Python would otherwise complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,70 @@
+"""What commands share: results go to stdout, and messages to stderr."""
+
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Annotated, Any
+from uuid import UUID
+
+from cyclopts import Parameter
+
+from app.control import tenants
+from app.control.database import Control
+from app.core.codec import Json, dumps
+from app.core.errors import invalid
+from app.core.settings import Settings
+from app.server.storage import ready_control, with_storage
+
+AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON object a line.")]
+Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Do not ask first.")]
+
+
+@asynccontextmanager
+async def connected() -> AsyncIterator[Control]:
+    with with_storage(Settings.load()) as settings:
+        async with ready_control(settings) as control:
+            yield control
+
+
+async def tenant_or_all(control: Control, name: str | None) -> UUID | None:
+    return await tenants.find(control, name) if name else None
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    if yes:
+        return
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in {"y", "yes"}:
+        raise invalid("Nothing was changed.", "Answer y, or pass --yes.")
+
+
+def show(rows: Sequence[Json], *, as_json: bool, empty: str, columns: Sequence[str] = ()) -> None:
+    if not rows:
+        say(empty)
+    elif as_json:
+        print("\n".join(map(dumps, rows)))
+    else:
+        names = columns or list(rows[0])
+        lines = [[name.upper() for name in names], *([cell(row[name]) for name in names] for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def cell(value: Any) -> str:
+    """Callers' text is shown with its control characters escaped, so that it cannot drive the terminal."""
+    match value:
+        case None | "" | [] | ():
+            return "-"
+        case bool():
+            return "yes" if value else "no"
+        case datetime():
+            return f"{value:%Y-%m-%d %H:%M:%S}Z"
+        case list() | tuple():
+            return ",".join(map(cell, value))
+    text = value if isinstance(value, str) else dumps(value)
+    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,48 @@
+from typing import Literal
+
+from cyclopts import App
+
+from app.cli.secrets import MayBeDash, given_or_read
+from app.cli.shell import AsJson, connected, say, show, tenant_or_all
+from app.control import tenants, tokens
+from app.core.durations import parse_duration
+from app.core.model import Scope
+
+commands = App(name="token", help="Create, list and revoke tokens.")
+
+ScopeName = Literal["db:read", "db:write", "packs", "tasks", "upstreams", "admin"]
+
+
+@commands.command
+async def create(
+    tenant: str, actor: str, /, *, scope: list[ScopeName] | None = None, expires: str = "90d", label: str = ""
+) -> None:
+    """Print a new token. It is shown only this once. A missing member is added as a reader.
+
+    Args:
+        scope: Narrow the token to this scope. Can be repeated.
+        expires: How long it lasts, such as 12h or 90d.
+        label: A note on what it is for.
+    """
+    scopes, life = [Scope(name) for name in scope or ()], parse_duration(expires)
+    async with connected() as control:
+        print(
+            await tokens.create(
+                control, await tenants.find(control, tenant), actor, scopes=scopes, life=life, label=label
+            )
+        )
+
+
+@commands.command(name="list")
+async def list_(tenant: str | None = None, actor: str | None = None, /, *, as_json: AsJson = False) -> None:
+    """List tokens by their ids."""
+    async with connected() as control:
+        rows = await tokens.listing(control, await tenant_or_all(control, tenant), actor)
+    show(rows, as_json=as_json, empty="No tokens yet. Make one with `gatepost token create TENANT ACTOR`.")
+
+
+@commands.command
+async def revoke(token_or_id: MayBeDash, /) -> None:
+    """Revoke a token at once. `-` reads it from stdin."""
+    async with connected() as control:
+        say(f"Revoked {await tokens.revoke(control, given_or_read(token_or_id, 'Token'))}.")

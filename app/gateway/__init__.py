@@ -1,0 +1,1 @@
+"""The MCP methods, and the one pipeline that every request passes through."""

@@ -1,0 +1,158 @@
+"""The MCP methods. Each finds what was asked for, checks the caller may use it, and returns the work."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from importlib.metadata import version
+
+from mcp.shared.inbound import validate_mcp_param_headers
+from mcp_types import INVALID_PARAMS
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
+
+from app.core.call import Call
+from app.core.codec import Json
+from app.core.errors import Failure, ProtocolError
+from app.core.parameters import check_arguments
+from app.gateway.menu import Menu, Section
+
+Work = Callable[[], Awaitable[Json]]
+
+SERVER_INFO = {"name": "gatepost", "title": "Gatepost", "version": version("gatepost")}
+PAGE = 1000
+_MAX_COMPLETIONS = 100
+_MAX_URI_CHARS = 2000
+_ABOUT = {
+    "capabilities": {
+        "tools": {"listChanged": True},
+        "prompts": {"listChanged": True},
+        "resources": {"listChanged": True, "subscribe": True},
+        "completions": {},
+        "logging": {},
+    },
+    "instructions": "Your credential decides your tenant and databases. Look at describe_schema before you write SQL.",
+}
+
+
+def negotiate(requested: object) -> str:
+    return str(requested) if requested in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
+
+
+def call_tool(call: Call, menu: Menu) -> Work:
+    tool, arguments = menu.tool(call.caller, call.params["name"]), call.params.get("arguments") or {}
+    if (
+        tool.mirrors_headers
+        and call.client.is_modern
+        and call.headers is not None
+        and (rejection := validate_mcp_param_headers(tool.listing["inputSchema"], arguments, call.headers))
+    ):
+        raise ProtocolError(rejection.code, rejection.message, status=400)
+    return partial(tool.run, call, tool.check(arguments))
+
+
+def read_resource(call: Call, menu: Menu) -> Work:
+    resource, variables = menu.resource(call.caller, call.params["uri"])
+    return partial(resource.read, call, variables)
+
+
+def get_prompt(call: Call, menu: Menu) -> Work:
+    prompt = menu.prompt(call.caller, call.params["name"])
+    # An editor sends "" for a field that was left empty.
+    given = {name: value for name, value in (call.params.get("arguments") or {}).items() if value != ""}
+    return partial(prompt.render, call, check_arguments(prompt.parameters, given))
+
+
+def complete(call: Call, menu: Menu) -> Work:
+    ref, argument = call.params["ref"], call.params["argument"]
+    is_prompt = ref["type"] == "ref/prompt"
+    target = menu.prompt(call.caller, ref["name"]) if is_prompt else menu.template(call.caller, ref["uri"])
+
+    async def work() -> Json:
+        values = await target.complete(call, argument["name"], argument["value"]) if target.complete else []
+        return {"completion": {"values": values[:_MAX_COMPLETIONS], "hasMore": len(values) > _MAX_COMPLETIONS}}
+
+    return work
+
+
+def _list(section: Section, call: Call, menu: Menu) -> Work:
+    return _ready(_page(call, section, menu.listing(call.caller, section)))
+
+
+def _list_resources(call: Call, menu: Menu) -> Work:
+    async def work() -> Json:
+        entries: list[object] = [*menu.listing(call.caller, "resources")]
+        for template, resource in menu.templates(call.caller):
+            try:
+                instances = await resource.instances(call) if resource.instances else ()
+            except Failure as failure:
+                # One database being down should not hide every other resource.
+                await call.log("warning", f"{resource.uri} cannot be listed: {failure.message}")
+                continue
+            entries += [
+                {
+                    "uri": template.expand(each),
+                    "name": " ".join(each.values()),
+                    "mimeType": resource.mime_type,
+                }
+                for each in instances
+            ]
+        return _page(call, "resources", entries)
+
+    return work
+
+
+def _page(call: Call, section: Section, entries: Sequence[object]) -> Json:
+    cursor = call.params.get("cursor") or "0"
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
+        raise ProtocolError(INVALID_PARAMS, "The cursor is not one that this server gave out. List again without it.")
+    end = int(cursor) + PAGE
+    return {section: entries[int(cursor) : end]} | ({"nextCursor": str(end)} if end < len(entries) else {})
+
+
+def _initialize(call: Call, _: Menu) -> Work:
+    return _ready({"protocolVersion": negotiate(call.params["protocolVersion"]), "serverInfo": SERVER_INFO, **_ABOUT})
+
+
+def _set_log_level(call: Call, _: Menu) -> Work:
+    return _then_empty(partial(call.channel.set_log_level, call.params["level"]))
+
+
+def _subscribe(call: Call, menu: Menu, *, subscribed: bool) -> Work:
+    uri = call.params["uri"]
+    if len(uri) > _MAX_URI_CHARS:
+        raise ProtocolError(INVALID_PARAMS, f"A URI has at most {_MAX_URI_CHARS} characters.")
+    if subscribed:
+        menu.resource(call.caller, uri)
+    return _then_empty(partial(call.channel.set_subscribed, uri, subscribed=subscribed))
+
+
+def _ready(result: Json) -> Work:
+    async def work() -> Json:
+        return result
+
+    return work
+
+
+def _then_empty(action: Callable[[], Awaitable[None]]) -> Work:
+    async def work() -> Json:
+        await action()
+        return {}
+
+    return work
+
+
+METERED = frozenset({"tools/call", "resources/read", "prompts/get", "completion/complete"})
+METHODS: dict[str, Callable[[Call, Menu], Work]] = {
+    "initialize": _initialize,
+    "server/discover": lambda *_: _ready({"supportedVersions": MODERN_PROTOCOL_VERSIONS, **_ABOUT}),
+    "ping": lambda *_: _ready({}),
+    "logging/setLevel": _set_log_level,
+    "tools/list": partial(_list, "tools"),
+    "tools/call": call_tool,
+    "prompts/list": partial(_list, "prompts"),
+    "prompts/get": get_prompt,
+    "resources/list": _list_resources,
+    "resources/templates/list": partial(_list, "resourceTemplates"),
+    "resources/read": read_resource,
+    "resources/subscribe": partial(_subscribe, subscribed=True),
+    "resources/unsubscribe": partial(_subscribe, subscribed=False),
+    "completion/complete": complete,
+}

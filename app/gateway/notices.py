@@ -1,0 +1,91 @@
+"""Change notices, on a 2026 `subscriptions/listen` or on a handshake session's GET stream."""
+
+import asyncio
+from collections.abc import Collection
+from typing import NoReturn
+
+from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
+
+from app.core.call import Call
+from app.core.codec import Json
+from app.core.errors import Failure
+from app.core.events import Event, Events
+from app.gateway.menu import Menus, Section
+from app.gateway.quota import Quota
+
+_MAX_URIS = 200
+_LISTS: dict[str, tuple[Section, ...]] = {
+    "tools": ("tools",),
+    "prompts": ("prompts",),
+    "resources": ("resources", "resourceTemplates"),
+}
+
+
+class Notices:
+    def __init__(self, menus: Menus, events: Events, max_streams: int) -> None:
+        self._menus = menus
+        self._events = events
+        self._quota = Quota("streams", max_streams)
+
+    async def stream(self, call: Call) -> NoReturn:
+        """Runs until it is cancelled."""
+        tenant_id = call.caller.tenant.id
+        # A set, so that a client that reads slowly costs one entry for each thing that changed.
+        pending: set[Event] = set()
+        arrived = asyncio.Event()
+        uris: Collection[str] = ()
+
+        def hear(event: Event) -> None:
+            if event.kind == "changed" or event.subject in (uris if event.kind == "updated" else [call.client.session]):
+                pending.add(event)
+                arrived.set()
+
+        self._quota.take(tenant_id)
+        try:
+            with self._events.subscribe(tenant_id, hear):
+                lists, uris, meta = await self._open(call)
+                shown = {name: self._fingerprint(call, name) for name in lists}
+                while True:
+                    await arrived.wait()
+                    arrived.clear()
+                    events = [pending.pop() for _ in range(len(pending))]
+                    call.caller = await call.channel.current_caller()
+                    if not call.client.is_modern and any(event.kind != "updated" for event in events):
+                        uris = (await call.channel.choices()).subscriptions
+                    for name in lists:
+                        if shown[name] != (current := self._fingerprint(call, name)):
+                            shown[name] = current
+                            await call.channel.notify(f"notifications/{name}/list_changed", meta)
+                    for uri in self._readable(call, [event.subject for event in events if event.kind == "updated"]):
+                        await call.channel.notify("notifications/resources/updated", {"uri": uri, **meta})
+        finally:
+            self._quota.give_back(tenant_id)
+
+    async def _open(self, call: Call) -> tuple[list[str], Collection[str], Json]:
+        """The lists and resources to report on, and what to add to each notice."""
+        if not call.client.is_modern:
+            uris = (await call.channel.choices()).subscriptions
+            await call.channel.open_stream()
+            return list(_LISTS), uris, {}
+        asked = call.params["notifications"]
+        lists = [name for name in _LISTS if asked.get(f"{name}ListChanged")]
+        uris = self._readable(call, (asked.get("resourceSubscriptions") or [])[:_MAX_URIS])
+        honoured: Json = {f"{name}ListChanged": True for name in lists}
+        if uris:
+            honoured["resourceSubscriptions"] = uris
+        meta = {"_meta": {SUBSCRIPTION_ID_META_KEY: call.id}}
+        await call.channel.notify("notifications/subscriptions/acknowledged", {"notifications": honoured, **meta})
+        return lists, uris, meta
+
+    def _fingerprint(self, call: Call, name: str) -> int:
+        menu = self._menus.of(call.caller.tenant)
+        return hash(tuple(menu.fingerprint(call.caller, section) for section in _LISTS[name]))
+
+    def _readable(self, call: Call, uris: list[str]) -> list[str]:
+        def is_readable(uri: str) -> bool:
+            try:
+                return bool(self._menus.of(call.caller.tenant).resource(call.caller, uri))
+            except Failure:
+                return False
+
+        return list(filter(is_readable, uris))

@@ -1,0 +1,68 @@
+"""How a result or a failure is written, for the client and for the audit log."""
+
+import time
+from datetime import UTC, datetime
+
+from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, SERVER_INFO_META_KEY
+from mcp_types.methods import CACHEABLE_METHODS
+
+from app.core.audit import AuditRecord, label, stored_arguments
+from app.core.call import Call
+from app.core.codec import Json
+from app.core.errors import Code, Failure, ProtocolError
+from app.core.offer import json_result
+from app.gateway.methods import SERVER_INFO
+
+_RESOURCE_NOT_FOUND = -32002
+_REFUSED = -32000
+_STAMP = {SERVER_INFO_META_KEY: SERVER_INFO}
+_NEVER_CACHE = {"ttlMs": 0, "cacheScope": "private"}
+
+
+def for_era(call: Call, result: Json) -> Json:
+    if not call.client.is_modern:
+        return result
+    stamped = {"resultType": "complete", **result, "_meta": result.get("_meta", {}) | _STAMP}
+    is_cacheable = call.method in CACHEABLE_METHODS and stamped["resultType"] == "complete"
+    return stamped | _NEVER_CACHE if is_cacheable else stamped
+
+
+def from_failure(call: Call, failure: Failure) -> Json | ProtocolError:
+    """A failed tool is a result, so that the model reads it. Anything else is a JSON-RPC error."""
+    if call.method == "tools/call":
+        return json_result(failure.to_json()) | {"isError": True}
+    code = INVALID_PARAMS if failure.code in {Code.NOT_FOUND, Code.INVALID_ARGUMENTS} else _REFUSED
+    data = failure.to_json()
+    if failure.code is Code.NOT_FOUND and "uri" in call.params:
+        code = INVALID_PARAMS if call.client.is_modern else _RESOURCE_NOT_FOUND
+        data["uri"] = call.params["uri"]
+    return ProtocolError(code, str(failure), data)
+
+
+def internal_error(call: Call) -> ProtocolError:
+    return ProtocolError(INTERNAL_ERROR, f"Internal error. An operator can find request {call.request_id} in the log.")
+
+
+def outcome_of(error: ProtocolError) -> str:
+    return Code.NOT_FOUND if error.code == METHOD_NOT_FOUND else Code.INVALID_ARGUMENTS
+
+
+def audit_record(call: Call, outcome: str) -> AuditRecord:
+    caller, params = call.caller, call.params
+    return AuditRecord(
+        datetime.fromtimestamp(call.started, UTC),
+        call.request_id,
+        label(call.method) or "",
+        outcome,
+        caller.tenant.id,
+        caller.tenant.name,
+        caller.actor,
+        caller.credential,
+        label(call.client.name),
+        call.address,
+        label(params.get("name") or params.get("uri")),
+        call.database,
+        stored_arguments(params.get("arguments") or params.get("argument")),
+        call.rows,
+        round((time.time() - call.started) * 1000, 3),
+    )

@@ -1,0 +1,88 @@
+"""The Starlette app."""
+
+import asyncio
+import hmac
+import signal
+import threading
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from app.core.errors import ProtocolError
+from app.core.log import configure_logging
+from app.core.settings import Settings
+from app.server import telemetry
+from app.server.parts import FeatureFactory, Parts, running_parts
+from app.transport.exchange import read_headers
+
+_MCP_PATHS = frozenset({"/mcp", "/mcp/"})
+# An orchestrator calls these by the pod's address.
+_ANY_HOST_PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
+
+
+class Gatepost(Starlette):
+    parts: Parts
+
+    def __init__(self, settings: Settings, extra_features: Sequence[FeatureFactory] = ()) -> None:
+        configure_logging(settings.log_level)
+        self._settings = settings
+        self._extra_features = extra_features
+        self._draining = asyncio.Event()
+        routes = [
+            Route("/healthz", self._health),
+            Route("/readyz", self._readiness),
+            Route("/metrics", self._metrics),
+        ]
+        super().__init__(routes=routes, lifespan=type(self)._lifespan)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            # The endpoint handles its own errors, so it skips the router and its middleware.
+            if scope["path"] in _MCP_PATHS:
+                return await self.parts.endpoint(scope, receive, send)
+            if scope["path"] not in _ANY_HOST_PATHS:
+                try:
+                    self.parts.endpoint.origins.check(read_headers(scope))
+                except ProtocolError as error:
+                    return await PlainTextResponse(error.message, error.status)(scope, receive, send)
+        return await super().__call__(scope, receive, send)
+
+    @asynccontextmanager
+    async def _lifespan(self) -> AsyncIterator[None]:
+        # uvicorn waits for open requests before it ends the lifespan, so streams must hear the signal itself.
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, partial(self._start_draining, signal.getsignal(number)))
+        async with running_parts(self._settings, self._draining, self._extra_features) as self.parts:
+            yield
+
+    def _start_draining(self, stop_server: Any, number: int, frame: FrameType | None) -> None:
+        self._draining.set()
+        stop_server(number, frame)
+
+    async def _health(self, _: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def _readiness(self, _: Request) -> Response:
+        if self._draining.is_set():
+            return JSONResponse({"status": "shutting down"}, 503)
+        if not self.parts.feed.is_current:
+            return JSONResponse({"status": "no change feed from the control database"}, 503)
+        return JSONResponse({"status": "ok"})
+
+    async def _metrics(self, request: Request) -> Response:
+        token = self._settings.metrics_token
+        if not token:
+            return PlainTextResponse("Set GATEPOST_METRICS_TOKEN to turn metrics on.", 404)
+        if not hmac.compare_digest(request.headers.get("authorization", "").encode(), f"Bearer {token}".encode()):
+            return PlainTextResponse("Send GATEPOST_METRICS_TOKEN as a bearer token.", 401)
+        return Response(telemetry.metrics(), media_type=CONTENT_TYPE_LATEST)

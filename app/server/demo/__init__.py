@@ -1,0 +1,1 @@
+"""Two tenants with synthetic data, to try the gateway on."""

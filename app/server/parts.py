@@ -1,0 +1,92 @@
+"""Builds one gateway process from its parts, and keeps their background jobs running."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from app.control import audit
+from app.control.database import QUERY_SECONDS, Control
+from app.control.feed import BEAT_SECONDS, Feed
+from app.control.rates import RateLimiter
+from app.control.sessions import SessionStore
+from app.core.background import every, finish_detached
+from app.core.events import Events
+from app.core.offer import Feature
+from app.core.settings import Settings
+from app.gateway.menu import Menus
+from app.gateway.notices import Notices
+from app.gateway.pipeline import Pipeline
+from app.identity.authenticator import Authenticator
+from app.server import telemetry
+from app.server.storage import open_control
+from app.sql.feature import SqlFeature
+from app.tenantdb.pools import Pools
+from app.tenantdb.source import Sources
+from app.transport.endpoint import Endpoint
+from app.transport.origins import Origins
+from app.transport.refusals import Refusals
+from app.transport.switchboard import Switchboard
+
+FeatureFactory = Callable[[Events], Feature]
+
+
+@dataclass(frozen=True)
+class Parts:
+    control: Control
+    feed: Feed
+    endpoint: Endpoint
+
+
+@asynccontextmanager
+async def running_parts(
+    settings: Settings, draining: asyncio.Event, extra_features: Sequence[FeatureFactory] = ()
+) -> AsyncIterator[Parts]:
+    async with AsyncExitStack() as stack:
+        control = await stack.enter_async_context(open_control(settings, timeout=QUERY_SECONDS))
+        events = Events()
+        feed = Feed(control, events)
+        audit_log = audit.AuditWriter(control)
+        sessions = SessionStore(control)
+        pools = Pools(settings.max_connections)
+        sources = Sources(pools)
+
+        observers: list[telemetry.Observer] = [telemetry.log_call, telemetry.count_call]
+        if settings.otel_endpoint:
+            observers.append(stack.enter_context(telemetry.tracing(settings.otel_endpoint)))
+        menus = Menus([SqlFeature(sources), *(make(events) for make in extra_features)], events)
+        pipeline = Pipeline(
+            menus=menus,
+            notices=Notices(menus, events, settings.max_streams),
+            keyring=control.keyring,
+            limiter=RateLimiter(control, feed),
+            audit=audit_log,
+            observers=observers,
+        )
+        endpoint = Endpoint(
+            pipeline=pipeline,
+            authenticator=Authenticator(control, feed, events),
+            origins=Origins(settings),
+            refusals=Refusals(audit_log, lambda reason: telemetry.AUTH_FAILURES.labels(reason).inc()),
+            switchboard=Switchboard(sessions, events),
+            draining=draining,
+        )
+
+        async def measure() -> None:
+            telemetry.CONNECTIONS.labels("busy").set(pools.busy)
+            telemetry.CONNECTIONS.labels("idle").set(pools.idle)
+            telemetry.OPEN_REQUESTS.set(len(endpoint.switchboard.running))
+
+        async def expire() -> None:
+            await sessions.expire()
+            if settings.audit_retention_days:
+                await audit.expire(control, settings.audit_retention_days)
+
+        stack.callback(feed.close)
+        stack.push_async_callback(audit_log.drain)
+        stack.push_async_callback(pools.close_idle, 0)
+        stack.push_async_callback(finish_detached, QUERY_SECONDS)
+        await feed.beat()
+        for seconds, job in ((BEAT_SECONDS, feed.beat), (1, measure), (5, sources.sweep), (60, expire)):
+            await stack.enter_async_context(every(seconds, job))
+        yield Parts(control, feed, endpoint)

@@ -1,0 +1,46 @@
+"""Finds the control database, starting the private one if need be, and opens it ready for use."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from app.control import secrets
+from app.control.database import Control
+from app.control.migrate import migrate
+from app.core.dsn import parse_dsn
+from app.core.errors import invalid
+from app.core.keyring import Keyring
+from app.core.settings import Settings
+
+
+@contextmanager
+def with_storage(settings: Settings) -> Iterator[Settings]:
+    """The same settings, with a control database and a secret key filled in."""
+    if settings.database_url:
+        if not settings.secret_key:
+            raise invalid(
+                "GATEPOST_SECRET_KEY is required with GATEPOST_DATABASE_URL.",
+                "Make one with `openssl rand -hex 32`, and keep it with your backups.",
+            )
+        yield settings
+        return
+    from app.server.private_postgres import PrivatePostgres  # POSIX only.
+
+    with PrivatePostgres(settings.data_dir).running() as (dsn, stored_key):
+        yield settings.model_copy(update={"database_url": dsn.url, "secret_key": [*settings.secret_key, stored_key]})
+
+
+@asynccontextmanager
+async def open_control(settings: Settings, *, timeout: float | None) -> AsyncIterator[Control]:
+    async with Control.open(
+        parse_dsn(settings.database_url or ""), Keyring(settings.secret_key), timeout=timeout
+    ) as control:
+        yield control
+
+
+@asynccontextmanager
+async def ready_control(settings: Settings) -> AsyncIterator[Control]:
+    """Migrated, with a key that opens its secrets, and with no time limit on queries."""
+    async with open_control(settings, timeout=None) as control:
+        await migrate(control)
+        await secrets.check_keys(control)
+        yield control

@@ -1,0 +1,102 @@
+"""Each finished call, as a log line, as metrics and, if asked for, as a trace span."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from app.core.audit import AuditRecord
+from app.core.call import Call
+from app.core.errors import invalid
+from app.core.log import log
+from app.gateway.methods import METHODS
+
+Observer = Callable[[Call, AuditRecord], None]
+
+CALLS = Counter("gatepost_calls", "Requests answered.", ["tenant", "method", "outcome"])
+SECONDS = Histogram(
+    "gatepost_call_seconds",
+    "Time from a request's arrival to its result.",
+    ["method"],
+    buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 30),
+)
+AUTH_FAILURES = Counter("gatepost_auth_failures", "Refused credentials.", ["reason"])
+CONNECTIONS = Gauge(
+    "gatepost_tenant_connections",
+    "Connections to tenants' databases.",
+    ["state"],
+    multiprocess_mode="livesum",
+)
+OPEN_REQUESTS = Gauge("gatepost_open_requests", "Calls and streams in progress.", multiprocess_mode="livesum")
+
+
+def log_call(_: Call, record: AuditRecord) -> None:
+    log.info(
+        "call",
+        request_id=record.request_id,
+        tenant=record.tenant,
+        actor=record.actor,
+        method=record.method,
+        tool=record.tool,
+        outcome=record.outcome,
+        duration_ms=record.duration_ms,
+    )
+
+
+def count_call(_: Call, record: AuditRecord) -> None:
+    # A client chooses the method's name, and must not be able to mint labels with it.
+    calls, seconds = _series(record.tenant, record.method if record.method in METHODS else "other", record.outcome)
+    calls.inc()
+    seconds.observe(record.duration_ms / 1000)
+
+
+@cache
+def _series(tenant: str, method: str, outcome: str) -> tuple[Counter, Histogram]:
+    return CALLS.labels(tenant, method, outcome), SECONDS.labels(method)
+
+
+def metrics() -> bytes:
+    if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
+        return generate_latest(REGISTRY)
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    return generate_latest(registry)
+
+
+@contextmanager
+def tracing(endpoint: str) -> Iterator[Observer]:
+    try:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.propagate import extract
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+        from opentelemetry.trace import SpanKind, StatusCode
+    except ImportError:
+        raise invalid(
+            "GATEPOST_OTEL_ENDPOINT needs the otel extra.", "Install it with `pip install '.[otel]'`."
+        ) from None
+
+    provider = TracerProvider(resource=Resource.create({"service.name": "gatepost"}))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{endpoint.rstrip('/')}/v1/traces")))
+    tracer = provider.get_tracer("gatepost")
+
+    def trace_call(call: Call, record: AuditRecord) -> None:
+        fields = ("request_id", "tenant", "actor", "tool", "database", "outcome", "rows")
+        span = tracer.start_span(
+            record.method,
+            context=extract(call.headers or {}),
+            kind=SpanKind.SERVER,
+            attributes={f"gatepost.{name}": value for name in fields if (value := getattr(record, name)) is not None},
+            start_time=int(call.started * 1e9),
+        )
+        span.set_status(StatusCode.OK if record.outcome == "ok" else StatusCode.ERROR)
+        span.end()
+
+    try:
+        yield trace_call
+    finally:
+        provider.shutdown()

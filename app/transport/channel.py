@@ -1,0 +1,126 @@
+"""The way back to an HTTP client, and the watch kept over its request while that stays open."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from app.core.call import Choices, Client, Question
+from app.core.codec import Json
+from app.core.errors import ControlUnavailable, ProtocolError, Unauthenticated
+from app.core.model import Caller
+from app.transport import jsonrpc
+from app.transport.exchange import ClientGone, Exchange
+from app.transport.switchboard import Switchboard
+
+T = TypeVar("T")
+
+# Most calls end sooner than this, and never pay for a watcher task.
+_WATCH_AFTER_SECONDS = 0.1
+_CHECK_SECONDS = 0.75
+_KEEP_ALIVE_SECONDS = 15
+
+
+class HttpChannel:
+    def __init__(
+        self,
+        exchange: Exchange,
+        caller: Caller,
+        client: Client,
+        switchboard: Switchboard,
+        authenticate: Callable[[str | None], Awaitable[Caller]],
+        draining: asyncio.Event,
+    ) -> None:
+        self.may_stream = True
+        self.is_endless = False
+        """Nothing but a disconnection or a shutdown ends this request."""
+        self._exchange = exchange
+        self._caller = caller
+        self._client = client
+        self._switchboard = switchboard
+        self._session = switchboard.session_of(caller, client)
+        self._authenticate = authenticate
+        self._draining = draining
+        self._watcher: asyncio.Task[None] | None = None
+        self._interruption: Exception | None = None
+
+    @property
+    def can_stream(self) -> bool:
+        return self.may_stream and self._exchange.accepts_stream
+
+    async def open_stream(self) -> None:
+        await self._exchange.push()
+
+    async def notify(self, method: str, params: Json) -> None:
+        if self.can_stream:
+            await self._exchange.push(jsonrpc.request(method, params))
+
+    async def request(self, question: Question) -> Json | None:
+        return await self._switchboard.ask(
+            self._caller, lambda question_id: self._exchange.push(jsonrpc.request(*question, question_id))
+        )
+
+    async def choices(self) -> Choices:
+        return await self._switchboard.store.choices(self._caller, self._session)
+
+    async def set_log_level(self, level: str) -> None:
+        await self._switchboard.store.set_log_level(self._caller, self._session, level)
+
+    async def set_subscribed(self, uri: str, *, subscribed: bool) -> None:
+        await self._switchboard.store.set_subscribed(self._caller, self._session, uri, subscribed=subscribed)
+
+    async def current_caller(self) -> Caller:
+        return await self._authenticate(self._exchange.headers.get("authorization"))
+
+    async def supervise(self, request_id: object, work: Awaitable[T]) -> T:
+        """Run `work` until it ends, is cancelled, loses its client or loses its credential."""
+        task = self._task = asyncio.current_task()
+        key = self._switchboard.request_key(self._caller, self._client, request_id)
+        self._switchboard.running[key] = self._cancel
+        timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._start_watching)
+        try:
+            return await work
+        except asyncio.CancelledError:
+            if task and self._interruption and not task.uncancel():
+                raise self._interruption from None
+            raise
+        finally:
+            timer.cancel()
+            self._switchboard.running.pop(key, None)
+            if self._watcher:
+                self._watcher.cancel()
+
+    def _cancel(self) -> None:
+        self._interrupt(ProtocolError(jsonrpc.REQUEST_CANCELLED, "The request was cancelled."))
+
+    def _interrupt(self, reason: Exception) -> None:
+        if self._task and self._interruption is None:
+            self._interruption = reason
+            self._task.cancel()
+
+    def _start_watching(self) -> None:
+        self._watcher = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        gone = asyncio.create_task(self._exchange.disconnection())
+        try:
+            while not (self.is_endless and self._draining.is_set()):
+                if (await asyncio.wait([gone], timeout=_CHECK_SECONDS))[0]:
+                    break
+                await self.current_caller()
+                await self._keep_alive()
+            self._interrupt(ClientGone())
+        except (Unauthenticated, ControlUnavailable) as error:
+            self._interrupt(error)
+        finally:
+            gone.cancel()
+
+    async def _keep_alive(self) -> None:
+        exchange = self._exchange
+        # curl accepts anything, and should still get plain JSON.
+        expects_stream = self.may_stream and "text/event-stream" in exchange.headers.get("accept", "")
+        if (exchange.is_streaming or expects_stream) and time.monotonic() - exchange.last_sent > _KEEP_ALIVE_SECONDS:
+            try:
+                await asyncio.wait_for(exchange.push(), _KEEP_ALIVE_SECONDS)
+            except TimeoutError:
+                self._interrupt(ClientGone())

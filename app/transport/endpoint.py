@@ -1,0 +1,161 @@
+"""The Streamable HTTP endpoint. It keeps no session in memory, so any process serves any request."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+from mcp.shared.inbound import unsupported_protocol_version_rejection
+from mcp_types import INTERNAL_ERROR, INVALID_REQUEST
+from starlette.types import Receive, Scope, Send
+
+from app.core.call import Call, Client
+from app.core.codec import Json
+from app.core.errors import ControlUnavailable, Failure, ProtocolError, Unauthenticated
+from app.core.model import Caller
+from app.gateway.pipeline import Pipeline
+from app.identity.authenticator import Authenticator
+from app.transport import jsonrpc, session_ids
+from app.transport.channel import HttpChannel
+from app.transport.exchange import ClientGone, Exchange
+from app.transport.origins import Origins
+from app.transport.refusals import Refusals
+from app.transport.switchboard import Switchboard
+
+MAX_BATCH = 50
+_RETRY_SECONDS = 2
+
+
+@dataclass
+class Endpoint:
+    pipeline: Pipeline
+    authenticator: Authenticator
+    origins: Origins
+    refusals: Refusals
+    switchboard: Switchboard
+    draining: asyncio.Event
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange, message = Exchange(scope, receive, send), None
+        try:
+            self.origins.check(exchange.headers)
+            caller = await self.authenticator.authenticate(exchange.headers.get("authorization"))
+            client = _handshake_client(exchange, caller)
+            if exchange.method != "POST":
+                return await self._stream(exchange, caller, client)
+            message = jsonrpc.decode(await exchange.body())
+            if type(message) is list:
+                reply: object = await self._batch(exchange, caller, client, message)
+            else:
+                reply = await self._receive(exchange, caller, client, jsonrpc.check(message))
+            return await exchange.finish(reply, 200 if reply else 202)
+        except ClientGone:
+            return await exchange.finish(None, 503)
+        except ProtocolError as refused:
+            error = refused
+        except Unauthenticated as refused:
+            error = await self.refusals.refuse(exchange, self._address(exchange), refused)
+            exchange.add_header("www-authenticate", _challenge(refused))
+        except Failure as failure:
+            error = ProtocolError(INVALID_REQUEST, str(failure), failure.to_json(), status=429)
+            exchange.add_header("retry-after", failure.details.get("retry_after_seconds", _RETRY_SECONDS))
+        except ControlUnavailable:
+            text = "The gateway cannot use its control database, so it cannot authenticate or audit. Try again shortly."
+            error = ProtocolError(INTERNAL_ERROR, text, status=503)
+            exchange.add_header("retry-after", _RETRY_SECONDS)
+        is_unanswerable = exchange.is_streaming and message is None
+        return await exchange.finish(
+            None if is_unanswerable else jsonrpc.failure(jsonrpc.id_of(message), error), error.status
+        )
+
+    async def _receive(
+        self, exchange: Exchange, caller: Caller, client: Client, message: Json, *, in_batch: bool = False
+    ) -> Json | None:
+        version = exchange.headers.get("mcp-protocol-version")
+        is_modern = jsonrpc.is_modern(message, version)
+        if is_modern and not client.session and "_meta" not in message.get("params", ()):
+            _check_version(version)
+        if "method" not in message or "id" not in message:
+            return None if is_modern else await self._pass_on(caller, client, message)
+
+        method, params = message["method"], message["params"]
+        if is_modern:
+            client = jsonrpc.modern_client(message, exchange.headers)
+        elif method == "initialize":
+            client = jsonrpc.handshake_client(params)
+            exchange.add_header("mcp-session-id", session_ids.issue(caller.member_id, client))
+        channel = self._channel(exchange, caller, client)
+        channel.may_stream = not in_batch
+        if method == "subscriptions/listen" and is_modern:
+            _require_stream(channel)
+        call = Call(
+            caller,
+            client,
+            channel,
+            method,
+            params,
+            message["id"],
+            exchange.request_id,
+            self._address(exchange),
+            exchange.headers,
+        )
+        return jsonrpc.success(call.id, await channel.supervise(call.id, self.pipeline.serve(call)))
+
+    async def _pass_on(self, caller: Caller, client: Client, message: Json) -> Any:
+        if "method" not in message:
+            await self.switchboard.answer(caller, message)
+        elif message["method"] == "notifications/cancelled":
+            request_id = jsonrpc.id_of({"id": message["params"].get("requestId")})
+            if request_id is not None:
+                await self.switchboard.cancel(caller, client, request_id)
+
+    async def _batch(
+        self, exchange: Exchange, caller: Caller, client: Client, messages: list[Any]
+    ) -> list[Json] | None:
+        if client.version != jsonrpc.OLDEST_VERSION or not 0 < len(messages) <= MAX_BATCH:
+            text = f"Only protocol 2025-03-26 has batches, of 1 to {MAX_BATCH} messages. Send one message a request."
+            raise ProtocolError(INVALID_REQUEST, text, status=400)
+        replies = []
+        for message in messages:
+            try:
+                replies.append(await self._receive(exchange, caller, client, jsonrpc.check(message), in_batch=True))
+            except ProtocolError as error:
+                replies.append(jsonrpc.failure(jsonrpc.id_of(message), error))
+        return [reply for reply in replies if reply] or None
+
+    async def _stream(self, exchange: Exchange, caller: Caller, client: Client) -> None:
+        if exchange.method != "GET" or not client.session:
+            exchange.add_header("allow", "GET, POST" if client.session else "POST")
+            raise ProtocolError(INVALID_REQUEST, "Send MCP messages with POST. Sessions need no closing.", status=405)
+        channel = self._channel(exchange, caller, client)
+        _require_stream(channel)
+        await channel.supervise(None, self.pipeline.notices.stream(Call(caller, client, channel, "GET", {})))
+
+    def _channel(self, exchange: Exchange, caller: Caller, client: Client) -> HttpChannel:
+        return HttpChannel(exchange, caller, client, self.switchboard, self.authenticator.authenticate, self.draining)
+
+    def _address(self, exchange: Exchange) -> str:
+        return self.origins.client_address(exchange.peer, exchange.headers)
+
+
+def _handshake_client(exchange: Exchange, caller: Caller) -> Client:
+    headers = exchange.headers
+    if session_id := headers.get("mcp-session-id"):
+        return session_ids.read(caller.member_id, session_id)
+    return Client(headers.get("mcp-protocol-version", jsonrpc.OLDEST_VERSION), headers.get("user-agent"), {})
+
+
+def _check_version(version: str | None) -> None:
+    if version and (rejection := unsupported_protocol_version_rejection(version)):
+        raise ProtocolError(rejection.code, rejection.message, rejection.data, status=400)
+
+
+def _require_stream(channel: HttpChannel) -> None:
+    if not channel.can_stream:
+        raise ProtocolError(INVALID_REQUEST, "This needs the header `Accept: text/event-stream`.", status=406)
+    channel.is_endless = True
+
+
+def _challenge(refused: Unauthenticated) -> str:
+    if refused.reason == "missing":
+        return 'Bearer realm="gatepost"'
+    return f'Bearer realm="gatepost", error="invalid_token", error_description="{refused.reason}"'

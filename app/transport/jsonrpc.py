@@ -1,0 +1,108 @@
+"""JSON-RPC messages, and telling the two protocol eras apart."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
+from mcp_types import INVALID_REQUEST, PARSE_ERROR, PROTOCOL_VERSION_META_KEY
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+
+from app.core.call import Client
+from app.core.codec import Json, loads
+from app.core.errors import ProtocolError
+from app.gateway.methods import negotiate
+
+MAX_MESSAGE_BYTES = 1024 * 1024
+OLDEST_VERSION = "2025-03-26"
+"""What the specification says to assume of a client that names no version."""
+REQUEST_CANCELLED = -32800
+_MAX_ID_CHARS = 200
+
+
+def too_large() -> ProtocolError:
+    return ProtocolError(INVALID_REQUEST, "The message is larger than 1 MiB. Send less in one call.", status=413)
+
+
+def decode(data: bytes) -> Any:
+    try:
+        return loads(data.removeprefix(b"\xef\xbb\xbf"))
+    except ValueError as error:
+        raise ProtocolError(PARSE_ERROR, f"The message is not valid JSON: {error}.", status=400) from None
+
+
+def check(message: Any) -> Json:
+    """A request, a notification or a response. The first two always have `params` afterwards."""
+    if type(message) is not dict or message.get("jsonrpc") != "2.0":
+        raise _invalid('it must be an object with "jsonrpc": "2.0"')
+    if "id" in message and id_of(message) is None:
+        raise _invalid("its id must be an integer or a short string")
+    if "method" not in message:
+        if "id" not in message or ("result" in message) == ("error" in message):
+            raise _invalid("it has no method")
+        return message
+    if message.get("params") is None:
+        message["params"] = {}
+    if type(message["method"]) is not str or type(message["params"]) is not dict:
+        raise _invalid("its method must be a string, and its params an object")
+    return message
+
+
+def id_of(message: Any) -> str | int | None:
+    value = message.get("id") if type(message) is dict else None
+    return value if type(value) is int or (type(value) is str and len(value) <= _MAX_ID_CHARS) else None
+
+
+def is_modern(message: Json, version_header: str | None = None) -> bool:
+    meta = message.get("params", {}).get("_meta") if "method" in message else None
+    if type(meta) is dict and PROTOCOL_VERSION_META_KEY in meta:
+        return True
+    return version_header is not None and version_header not in HANDSHAKE_PROTOCOL_VERSIONS
+
+
+def modern_client(message: Json, headers: Mapping[str, str] | None = None) -> Client:
+    route = classify_inbound_request(message, headers=headers)
+    if isinstance(route, InboundLadderRejection):
+        raise ProtocolError(route.code, route.message, route.data, status=400)
+    return Client(route.protocol_version, _name(route.client_info), route.client_capabilities, is_modern=True)
+
+
+def handshake_client(params: Json) -> Client:
+    """From `initialize`, keeping only what the gateway acts on: this has to fit in a session id."""
+    declared = params.get("capabilities")
+    capabilities: Json = {
+        name: {mode: {} for mode in ("form", "url", "tools") if mode in declared[name]}
+        for name in ("elicitation", "sampling", "roots")
+        if type(declared) is dict and type(declared.get(name)) is dict
+    }
+    return Client(negotiate(params.get("protocolVersion")), _name(params.get("clientInfo")), capabilities)
+
+
+def request(method: str, params: Json, request_id: str | None = None) -> Json:
+    """Without an id, a notification."""
+    return {
+        "jsonrpc": "2.0",
+        **({"id": request_id} if request_id else {}),
+        "method": method,
+        "params": params,
+    }
+
+
+def success(request_id: object, result: Json) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, "result": result}
+
+
+def failure(request_id: object, error: ProtocolError) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, "error": error.to_json()}
+
+
+def result_of(response: Any) -> Json | None:
+    result = response.get("result") if type(response) is dict else None
+    return result if type(result) is dict else None
+
+
+def _name(info: Any) -> str | None:
+    return f"{info.get('name')}/{info.get('version')}"[:80] if type(info) is dict else None
+
+
+def _invalid(reason: str) -> ProtocolError:
+    return ProtocolError(INVALID_REQUEST, f"The message is not valid JSON-RPC: {reason}.", status=400)
