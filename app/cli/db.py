@@ -10,7 +10,7 @@ from app.cli.shell import AsJson, Yes, confirm, connected, say, show, tenant_or_
 from app.control import databases, tenants
 from app.control.names import fold
 from app.core.model import Database
-from app.tenantdb import registration
+from app.tenantdb import identity, registration
 from app.tenantdb.greeting import Overprivileged
 from app.tenantdb.inspection import Report
 
@@ -119,6 +119,18 @@ async def allow_function(tenant: str, name: str, function: str, /, *, remove: bo
             control, tenant_id, name, function.strip().removesuffix("()"), allowed=not remove
         )
     say("No longer allowed." if remove else "Allowed. A read still runs read-only and rolls back.")
+
+
+@commands.command
+async def identity_sql(tenant: str, name: str | None = None, /) -> None:
+    """Print SQL that installs gatepost.actor(). It holds a secret key: pipe it to psql as an administrator."""
+    async with connected() as control:
+        owner = await tenants.get(control, tenant)
+        database = owner.database(name and fold(name))
+        logins = [report.login for report in await registration.check(database)]
+        key = database.identity_key or identity.new_key()
+        await databases.save(control, owner.id, replace(database, identity_key=key), logins)
+    print(identity.installation(key, roles=[login.partition(" ")[2] for login in logins]))
 
 
 @commands.command

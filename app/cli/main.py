@@ -16,8 +16,10 @@ _COMMANDS = {
     "db": ("db:commands", "Manage tenants' databases."),
     "member": ("member:commands", "Manage members and their roles."),
     "token": ("token:commands", "Create, list and revoke tokens."),
+    "approval": ("approval:commands", "Decide on writes that wait for an admin."),
     "audit": ("audit:audit", "Show who ran what."),
     "keys": ("keys:commands", "Rotate keys."),
+    "doctor": ("doctor:doctor", "Check the set-up and say what to fix."),
     "migrate": ("migrate:migrate", "Bring the control database up to date."),
 }
 

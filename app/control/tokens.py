@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+import time
 from collections.abc import Collection, Sequence
 from datetime import timedelta
 from uuid import UUID
@@ -12,7 +13,7 @@ from app.control.database import Control, Row
 from app.control.names import fold
 from app.core.codec import Json
 from app.core.errors import Code, Failure, invalid
-from app.core.model import ROLE_SCOPES, Scope
+from app.core.model import ROLE_SCOPES, Caller, Scope
 
 TOKEN = re.compile(r"gp_[A-Za-z0-9_-]{43}")
 DEFAULT_LIFE = timedelta(days=90)
@@ -30,28 +31,34 @@ async def create(
     scopes: Collection[Scope] = (),
     life: timedelta = DEFAULT_LIFE,
     label: str = "",
+    issuer: Caller | None = None,
 ) -> str:
+    """A token that a member issues never exceeds or outlives the credential that they used."""
+    if issuer:
+        scopes = issuer.scopes & set(scopes or Scope)
+        life = timedelta(seconds=min(issuer.expires_at - time.time(), life.total_seconds()))
     async with control.transaction() as transaction:
         await members.add_if_missing(transaction, tenant_id, actor)
         member = await members.find(transaction, tenant_id, actor)
-        if beyond := set(scopes) - ROLE_SCOPES[member["role"]]:
+        if not issuer and (beyond := set(scopes) - ROLE_SCOPES[member["role"]]):
             raise invalid(
                 f"{member['actor']} is a {member['role']}, and that role lacks {', '.join(sorted(beyond))}.",
                 "A token can only narrow its member's scopes. Change the role with `gatepost member set`.",
             )
         token = f"gp_{secrets.token_urlsafe(32)}"
         await transaction.fetch(
-            """insert into token (id, tenant_id, member_id, digest, scopes, label, expires_at)
-               values ($1, $2, $3, $4, $5, $6, now() + $7)""",
+            """insert into token (id, tenant_id, member_id, digest, scopes, label, expires_at, issuers)
+               values ($1, $2, $3, $4, $5, $6, now() + $7, $8)""",
             *(f"tok_{secrets.token_hex(6)}", tenant_id, member["id"], digest(token)),
-            *(sorted(scopes) or None, label, life),
+            *(sorted(scopes) if scopes or issuer else None, label, life),
+            [issuer.member_id, *issuer.issuers] if issuer else [],
         )
     return token
 
 
 async def look_up(control: Control, digests: Sequence[bytes]) -> list[Row]:
     return await control.fetch(
-        """select k.id, k.digest, k.tenant_id, k.member_id, k.scopes, k.expires_at, k.revoked_at,
+        """select k.id, k.digest, k.tenant_id, k.member_id, k.scopes, k.expires_at, k.revoked_at, k.issuers,
                   m.actor, m.role, m.is_agent, m.suspended
            from token k join member m on m.id = k.member_id where k.digest = any($1)""",
         digests,

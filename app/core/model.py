@@ -90,6 +90,8 @@ class Caller:
     """Names the credential in the audit log. It is not a secret."""
     is_agent: bool = False
     expires_at: float = float("inf")
+    issuers: frozenset[UUID] = frozenset()
+    """The members who had a hand in making the credential."""
 
     def require(self, scope: Scope) -> None:
         if scope not in self.scopes:

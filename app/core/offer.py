@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Protocol
 
 from app.core.call import Call
+from app.core.change import CONFIRM, Change
 from app.core.codec import Json, dumps
 from app.core.model import Scope, Tenant
 from app.core.parameters import Parameter, check_arguments, input_schema
@@ -35,7 +36,8 @@ class Tool:
     name: str
     description: str
     parameters: Sequence[Parameter]
-    run: Callable[[Call, Json], Awaitable[Json]]
+    run: Callable[[Call, Json], Awaitable[Json | Change]]
+    """A tool that returns a Change must have CONFIRM among its parameters."""
     scope: Scope | None
     annotations: Json
 
@@ -54,6 +56,9 @@ class Tool:
         return '"x-mcp-header"' in dumps(self.listing)
 
     def check(self, arguments: Json) -> Json:
+        if "confirm" in arguments and CONFIRM in self.parameters:
+            # The pipeline reads it, and can say better what is wrong with `confirm: true`.
+            arguments = arguments | {"confirm": None}
         return check_arguments(self.parameters, arguments)
 
 

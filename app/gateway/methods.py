@@ -9,12 +9,13 @@ from mcp_types import INVALID_PARAMS
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
 
 from app.core.call import Call
+from app.core.change import Change
 from app.core.codec import Json
 from app.core.errors import Failure, ProtocolError
 from app.core.parameters import check_arguments
 from app.gateway.menu import Menu, Section
 
-Work = Callable[[], Awaitable[Json]]
+Work = Callable[[], Awaitable[Json | Change]]
 
 SERVER_INFO = {"name": "gatepost", "title": "Gatepost", "version": version("gatepost")}
 PAGE = 1000

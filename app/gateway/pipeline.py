@@ -13,12 +13,15 @@ from pydantic import ValidationError
 
 from app.core.audit import AuditLog, AuditRecord
 from app.core.call import Call, InputRequired
+from app.core.change import Change
 from app.core.codec import Json
 from app.core.errors import ControlUnavailable, Failure, ProtocolError, Unauthenticated
 from app.core.keyring import Keyring
 from app.core.log import log
 from app.core.model import Caller
+from app.core.offer import json_result
 from app.gateway import outcomes, rounds
+from app.gateway.confirmation import Confirmations
 from app.gateway.menu import Menus
 from app.gateway.methods import METERED, METHODS, Work
 from app.gateway.notices import Notices
@@ -38,6 +41,7 @@ class Pipeline:
     notices: Notices
     keyring: Keyring
     limiter: Limiter
+    confirmations: Confirmations
     audit: AuditLog
     observers: Sequence[Callable[[Call, AuditRecord], None]] = ()
     _open_calls: Quota = field(default_factory=partial(Quota, "calls", MAX_OPEN_CALLS))
@@ -46,8 +50,7 @@ class Pipeline:
         """The result, or a ProtocolError. Neither leaves before the audit record is committed."""
         answer: Json | ProtocolError
         try:
-            answer = await self._run(call)
-            outcome = "tool_error" if answer.get("isError") else "ok"
+            answer, outcome = await self._run(call)
         except InputRequired as needed:
             answer, outcome = rounds.pause(call, needed, self.keyring), "input_required"
         except Failure as failure:
@@ -69,17 +72,22 @@ class Pipeline:
             raise answer
         return outcomes.for_era(call, answer)
 
-    async def _run(self, call: Call) -> Json:
+    async def _run(self, call: Call) -> tuple[Json, str]:
+        """Validate, authorize, limit, run and confirm. Returns the result and its outcome."""
         _validate(call)
         if call.method == "subscriptions/listen":
-            return await self.notices.stream(call)
+            await self.notices.stream(call)
         work = self._authorize(call)
         if call.method in METERED:
             await self.limiter.admit(call.caller)
         tenant_id = call.caller.tenant.id
         self._open_calls.take(tenant_id)
         try:
-            return await work()
+            result: Json | Change = await work()
+            if isinstance(result, dict):
+                return result, "tool_error" if result.get("isError") else "ok"
+            settled, outcome = await self.confirmations.settle(call, result, self._record)
+            return json_result(settled), outcome
         finally:
             self._open_calls.give_back(tenant_id)
 
@@ -93,7 +101,7 @@ class Pipeline:
             return
         record = outcomes.audit_record(call, outcome)
         await self.audit.record(record)
-        for observe in self.observers:
+        for observe in self.observers if outcome != "started" else ():
             observe(call, record)
 
 

@@ -10,7 +10,7 @@ from app.control import tenants, tokens
 from app.control.database import Control, Row
 from app.control.feed import Feed
 from app.core.batch import Batcher
-from app.core.errors import Unauthenticated
+from app.core.errors import Code, Failure, Unauthenticated
 from app.core.events import Event, Events
 from app.core.model import ROLE_SCOPES, Caller, Scope, Tenant
 
@@ -80,6 +80,15 @@ class Authenticator:
         self._tenants.clear()
 
 
+async def authenticate_once(control: Control, token: str) -> Caller:
+    """For a command, which has no change feed and so keeps nothing."""
+    events = Events()
+    try:
+        return await Authenticator(control, Feed(control, events), events).authenticate(f"Bearer {token}")
+    except Unauthenticated as refused:
+        raise Failure(Code.FORBIDDEN, "The token was refused.", refused.message) from None
+
+
 def _bearer_token(header: str | None) -> str:
     scheme, _, token = (header or "").strip().partition(" ")
     token = token.strip()
@@ -113,6 +122,7 @@ def _recognise(row: Row, tenant: Tenant) -> _Known:
         credential=row["id"],
         is_agent=row["is_agent"],
         expires_at=row["expires_at"].timestamp(),
+        issuers=frozenset(row["issuers"]),
     )
     if row["revoked_at"]:
         return _Known(caller, ("revoked", "The token was revoked. Ask for a new one."))

@@ -6,14 +6,17 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from app.control import audit
+from app.control.approvals import StoredApprovals
 from app.control.database import QUERY_SECONDS, Control
 from app.control.feed import BEAT_SECONDS, Feed
+from app.control.ledger import StoredLedger
 from app.control.rates import RateLimiter
 from app.control.sessions import SessionStore
 from app.core.background import every, finish_detached
 from app.core.events import Events
 from app.core.offer import Feature
 from app.core.settings import Settings
+from app.gateway.confirmation import Confirmations
 from app.gateway.menu import Menus
 from app.gateway.notices import Notices
 from app.gateway.pipeline import Pipeline
@@ -48,6 +51,7 @@ async def running_parts(
         feed = Feed(control, events)
         audit_log = audit.AuditWriter(control)
         sessions = SessionStore(control)
+        ledger = StoredLedger(control)
         pools = Pools(settings.max_connections)
         sources = Sources(pools)
 
@@ -60,6 +64,7 @@ async def running_parts(
             notices=Notices(menus, events, settings.max_streams),
             keyring=control.keyring,
             limiter=RateLimiter(control, feed),
+            confirmations=Confirmations(control.keyring, ledger, StoredApprovals(control)),
             audit=audit_log,
             observers=observers,
         )
@@ -79,6 +84,7 @@ async def running_parts(
 
         async def expire() -> None:
             await sessions.expire()
+            await ledger.expire()
             if settings.audit_retention_days:
                 await audit.expire(control, settings.audit_retention_days)
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from app.core.call import Call
+from app.core.change import CONFIRM
 from app.core.codec import Json
 from app.core.errors import Failure
 from app.core.model import Scope, Tenant
-from app.core.offer import READ_ONLY, Offering, Resource, Tool, json_result, text_contents, text_result
+from app.core.offer import DESTRUCTIVE, READ_ONLY, Offering, Resource, Tool, json_result, text_contents, text_result
 from app.core.parameters import Parameter
 from app.sql import describe
 from app.sql.repair import add_real_names
@@ -15,6 +16,8 @@ from app.tenantdb.catalog import loosely
 from app.tenantdb.guard import check_read
 from app.tenantdb.reads import Read, read
 from app.tenantdb.source import Sources
+from app.tenantdb.write_guard import check_write
+from app.tenantdb.writes import SqlChange
 
 _DATABASE = Parameter("database", "string", "One of your databases, as whoami lists them. Default: the first.")
 _PARAMS = Parameter(
@@ -27,6 +30,12 @@ _QUERY = (
     _PARAMS,
     _DATABASE,
     Parameter("max_rows", "integer", "Most rows to return, up to the limit in whoami.", default=100, minimum=1),
+)
+_EXECUTE = (
+    Parameter("statement", "string", "One INSERT, UPDATE, DELETE, MERGE or table DDL statement.", required=True),
+    _PARAMS,
+    _DATABASE,
+    CONFIRM,
 )
 _DESCRIBE = (
     Parameter("search", "string", "Words to find in table names, column names and comments.", max_length=500),
@@ -74,6 +83,16 @@ class SqlFeature:
                 annotations=READ_ONLY,
             ),
         ]
+        self._execute_tool = Tool(
+            "execute",
+            "Run one statement that changes data or a table's structure. Without confirm it only previews: it "
+            "reports the rows affected and rolls back. Show the preview to the person, then repeat the same call "
+            "with its confirm value to commit. Repeating a confirmed call is safe: it commits once.",
+            _EXECUTE,
+            self._execute,
+            scope=Scope.DB_WRITE,
+            annotations=DESTRUCTIVE,
+        )
         self._resources = [
             Resource("pg://schema", "schema", "Every table and view, one line each.", self._schema, Scope.DB_READ),
             Resource(
@@ -88,7 +107,12 @@ class SqlFeature:
         ]
 
     def offer(self, tenant: Tenant) -> Sequence[Offering]:
-        return [*self._reading, *(self._resources if tenant.databases else ())]
+        is_writable = tenant.writes != "off" and any(database.write_url for database in tenant.databases)
+        return [
+            *self._reading,
+            *([self._execute_tool] if is_writable else ()),
+            *(self._resources if tenant.databases else ()),
+        ]
 
     async def _query(self, call: Call, arguments: Json) -> Json:
         source, limits = self._sources.for_call(call, arguments["database"]), call.caller.tenant.limits
@@ -102,6 +126,10 @@ class SqlFeature:
         text = table.render(request.max_rows, limits.max_result_bytes)
         call.rows = len(table.rows)
         return text_result(text)
+
+    async def _execute(self, call: Call, arguments: Json) -> SqlChange:
+        source = self._sources.for_call(call, arguments["database"])
+        return SqlChange(call, source, check_write(arguments["statement"]), arguments["params"] or [])
 
     async def _describe_schema(self, call: Call, arguments: Json) -> Json:
         source, cursor = self._sources.for_call(call, arguments["database"]), arguments["cursor"]

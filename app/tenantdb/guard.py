@@ -3,6 +3,7 @@
 import re
 
 from app.core.errors import Code, Failure
+from app.tenantdb import identity
 from app.tenantdb.parser import Statement, parse
 
 DATA_CHANGES = frozenset({"InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt"})
@@ -25,7 +26,7 @@ _KIND_NAMES = {
 
 
 def check_read(sql: str) -> Statement:
-    statement = parse(sql)
+    statement = check_names(parse(sql))
     kind = next(iter(statement.tree["query"])) if statement.kind == "ExplainStmt" else statement.kind
     if kind not in _READS:
         raise refusal(
@@ -38,6 +39,13 @@ def check_read(sql: str) -> Statement:
         raise refusal("SELECT INTO creates a table.", "Remove INTO, or use a WITH clause.")
     if "lockingClause" in statement.nodes:
         raise refusal("FOR UPDATE and FOR SHARE lock rows.", "Remove the locking clause.")
+    return statement
+
+
+def check_names(statement: Statement) -> Statement:
+    # Row-level security keeps the key from every role but one with BYPASSRLS.
+    if any(name == identity.KEY_TABLE for _, name in statement.relations):
+        raise refusal("That table holds the key that signs callers' identities.", "Use gatepost.actor().")
     return statement
 
 

@@ -54,7 +54,7 @@ async def _run(source: Source, connection: Connection, caller: Caller, request: 
     sql, offset = _limited(statement, wanted)
     cleanup = transaction.DISCARD if verdict.may_leave_state else transaction.UNLOCK
     steps = [
-        *transaction.opening(source, connection, caller, transaction.BEGIN_READ),
+        *await transaction.opening(source, connection, caller, transaction.BEGIN_READ),
         Step(sql, values, reuse=request.reuse, is_wanted=True),
         transaction.ROLLBACK,
         cleanup,

@@ -8,7 +8,7 @@ from uuid import UUID
 from app.core.call import Call
 from app.core.codec import Json
 from app.core.model import Database, Tenant
-from app.tenantdb import policy, wire
+from app.tenantdb import identity, policy, wire
 from app.tenantdb.catalog import Catalog
 from app.tenantdb.connection import Connection
 from app.tenantdb.errors import ConnectionLost
@@ -38,6 +38,7 @@ class Source:
         self._targets = Target(database), Target(database, writes=True)
         self._names: tuple[dict[policy.Key, list[policy.Entry]], ...] = ({}, {})
         self._names_expire = 0.0
+        self._has_identity = False
         self._type_names: dict[int, str] = {}
         self._headings: dict[bytes, tuple[list[wire.Column], list[Json]]] = {}
 
@@ -78,20 +79,28 @@ class Source:
 
     def forget_names(self) -> None:
         self._names = ({}, {})
+        self._has_identity = False
         self._names_expire = time.monotonic() + NAME_SECONDS
         if len(self._headings) > _MAX_REMEMBERED:
             self._headings = {}
 
-    async def table(self, reply: wire.Reply) -> Table:
-        """Call this after giving the connection back: it may need one to learn the names of types."""
+    async def has_identity(self, connection: Connection) -> bool:
+        """Whether the SQL from `gatepost db identity-sql` has been run."""
+        if self.database.identity_key and not self._has_identity:
+            [self._has_identity] = await self._fetch_json(connection, identity.IS_INSTALLED, ())
+        return self._has_identity
+
+    async def table(self, reply: wire.Reply, held: Connection | None = None) -> Table:
+        """Learning the names of types takes a connection. Whoever still holds one must lend it."""
         description = reply.description or b""
-        columns, headings = self._headings.get(description) or await self._describe(description)
+        columns, headings = self._headings.get(description) or await self._describe(description, held)
         return Table(headings, decode_rows(columns, reply.rows), reply.has_more, reply.full_sizes)
 
-    async def _describe(self, description: bytes) -> tuple[list[wire.Column], list[Json]]:
+    async def _describe(self, description: bytes, held: Connection | None) -> tuple[list[wire.Column], list[Json]]:
         columns = wire.columns(description)
-        if unknown := {column.type_oid for column in columns} - self._type_names.keys():
-            self._type_names.update(await self.fetch_json(_TYPE_NAMES, list(unknown)))
+        if unknown := list({column.type_oid for column in columns} - self._type_names.keys()):
+            fetch = self._fetch_json(held, _TYPE_NAMES, [unknown]) if held else self.fetch_json(_TYPE_NAMES, unknown)
+            self._type_names.update(await fetch)
         headings = [{"name": name, "type": self._type_names[type_oid]} for name, type_oid in columns]
         self._headings[description] = columns, headings
         return columns, headings

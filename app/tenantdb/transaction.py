@@ -5,6 +5,7 @@ from typing import Any
 
 from app.core.errors import invalid
 from app.core.model import Caller
+from app.tenantdb import identity
 from app.tenantdb.connection import Connection, Step, set_config
 from app.tenantdb.errors import statement_failed
 from app.tenantdb.parser import Statement
@@ -19,10 +20,13 @@ DISCARD = Step("discard all")
 _SET_TWO = set_config(2, is_local=True)
 
 
-def opening(source: Source, connection: Connection, caller: Caller, begin: Step) -> list[Step]:
+async def opening(source: Source, connection: Connection, caller: Caller, begin: Step) -> list[Step]:
     milliseconds = str(max(1, round(source.tenant.limits.timeout * 1000)))
     settings = ("statement_timeout", milliseconds, "application_name", f"gatepost {caller.actor}")
-    return [begin, *connection.pinned(), Step(_SET_TWO, settings, reuse=True)]
+    steps = [begin, *connection.pinned(), Step(_SET_TWO, settings, reuse=True)]
+    if (key := source.database.identity_key) and await source.has_identity(connection):
+        steps.append(Step(identity.ENTER, (caller.actor, identity.proof(key, caller.actor)), reuse=True))
+    return steps
 
 
 def check_parameter_count(statement: Statement, values: Sequence[Any]) -> None:

@@ -1,0 +1,60 @@
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from app.cli.secrets import given_or_read
+from app.cli.shell import AsJson, cell, connected, say, show, tenant_or_all
+from app.control import approvals
+from app.core.errors import not_found
+from app.identity.authenticator import authenticate_once
+
+commands = App(name="approval", help="Decide on writes that wait for an admin.")
+
+Token = Annotated[
+    str, Parameter(env_var="MCP_TOKEN", allow_leading_hyphen=True, help="Your own token. `-` reads it from stdin.")
+]
+
+
+@commands.command(name="list")
+async def list_(tenant: str | None = None, /, *, as_json: AsJson = False) -> None:
+    """List the writes that are waiting."""
+    async with connected() as control:
+        rows = await approvals.pending(control, await tenant_or_all(control, tenant))
+    show(rows, as_json=as_json, columns=("id", "tenant", "actor", "created_at", "summary"), empty="Nothing is waiting.")
+
+
+@commands.command(name="show")
+async def show_(approval_id: str, /) -> None:
+    """Show a waiting write's statement and plan."""
+    async with connected() as control:
+        found = [each for each in await approvals.pending(control, None) if each["id"] == approval_id]
+    if not found:
+        raise not_found("waiting write", approval_id, "See `gatepost approval list`.")
+    text = "{actor} in tenant {tenant} asks to run this.\n{summary}\n{plan}".format_map(found[0])
+    print("\n".join(cell(line) for line in text.split("\n") if line))
+
+
+@commands.command
+async def approve(approval_id: str, /, *, token: Token = "-") -> None:
+    """Let the caller preview and commit this write once, within an hour."""
+    await _decide(approval_id, token, approve=True)
+    say("Approved. The caller can now make the same call again.")
+
+
+@commands.command
+async def deny(approval_id: str, /, *, token: Token = "-", note: str = "") -> None:
+    """Refuse this write.
+
+    Args:
+        note: The reason, which the caller is shown.
+    """
+    await _decide(approval_id, token, approve=False, note=note)
+    say("Denied.")
+
+
+async def _decide(approval_id: str, token: str, *, approve: bool, note: str = "") -> None:
+    token = given_or_read(token, "Your token")
+    async with connected() as control:
+        await approvals.decide(
+            control, await authenticate_once(control, token), approval_id, approve=approve, note=note
+        )

@@ -1,0 +1,158 @@
+"""One statement on the write role, as a Change that the pipeline previews and commits."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import orjson
+
+from app.core.call import Call
+from app.core.change import BeforeCommit, Change, CommitInterrupted, Fate
+from app.core.codec import Json, dumps
+from app.core.errors import Code, Failure
+from app.tenantdb import transaction
+from app.tenantdb.connection import Connection, Step
+from app.tenantdb.errors import statement_failed
+from app.tenantdb.guard import DATA_CHANGES
+from app.tenantdb.parser import Statement
+from app.tenantdb.policy import Rules
+from app.tenantdb.reads import keep_for
+from app.tenantdb.source import Source
+from app.tenantdb.values import decode_rows
+from app.tenantdb.wire import Reply, columns
+
+T = TypeVar("T")
+
+RETURNED_ROWS = 100
+_FRAME_BYTES = 400
+_UNCOUNTED = frozenset({"TruncateStmt", "DropStmt", "AlterTableStmt"})
+_UNCOUNTED_NOTICE = "The row count leaves out any data that this removes or rewrites."
+_EXPLAIN = "explain "
+_BEGIN = Step("begin read write")
+_BRIEF_LOCKS = Step(
+    "select set_config('lock_timeout', '2s', true), set_config('idle_in_transaction_session_timeout', '15s', true)"
+)
+_CHECK_DEFERRED = Step("set constraints all immediate")
+_END = (transaction.ROLLBACK, transaction.DISCARD)
+# After a crash, a transaction id that never reached the log is given out again. A crash also resets the
+# statistics, so an unchanged epoch shows that the id still means our transaction.
+_EPOCH = "concat(pg_postmaster_start_time(), (select stats_reset from pg_stat_bgwriter))"
+_MARKER = f"select to_json(pg_current_xact_id() || ' ' || {_EPOCH})"
+_STATUS = f"select json_build_array(pg_xact_status($1::xid8), {_EPOCH})"
+
+
+class SqlChange(Change):
+    def __init__(
+        self, call: Call, source: Source, statement: Statement, values: Sequence[Any], rules: Rules | None = None
+    ) -> None:
+        database = source.database
+        if not database.write_url or source.tenant.writes == "off":
+            raise Failure(Code.FORBIDDEN, f"Database {database.name} takes no writes.", "Name one that does.")
+        transaction.check_parameter_count(statement, values)
+        rules = rules or source.rules
+        self._call = call
+        self._source = source
+        self._statement = statement
+        self._values = values
+        self._rules = replace(rules, allowed=rules.allowed | {"pg_catalog.nextval"})
+        self.identity = [database.name, database.write_url, statement.sql.strip(), values]
+        self.needs_approval = source.tenant.writes == "approve"
+        self.summary = "\n".join(
+            [f"In database {database.name}:", statement.sql.strip()]
+            + [f"${number} = {dumps(value)}" for number, value in enumerate(values, 1)]
+            + ([_UNCOUNTED_NOTICE] if statement.kind in _UNCOUNTED else [])
+        )
+
+    async def plan(self) -> str:
+        async def explain(connection: Connection) -> str:
+            *opening, step = await self._steps(connection, transaction.BEGIN_READ)
+            if self._statement.kind not in DATA_CHANGES:
+                return ""
+            steps = [*opening, step._replace(sql=_EXPLAIN + step.sql), *_END]
+            reply = await self._exchange(connection, steps, offset=len(_EXPLAIN))
+            return "\n".join(line for (line,) in decode_rows(columns(reply.description or b""), reply.rows))
+
+        return await self._use(explain)
+
+    async def preview(self) -> Json:
+        async def run_and_roll_back(connection: Connection) -> Reply:
+            return await self._exchange(connection, [*await self._steps(connection, _BEGIN), _CHECK_DEFERRED, *_END])
+
+        return await self._result(await self._use(run_and_roll_back))
+
+    async def commit(self, expected_rows: int, before_commit: BeforeCommit) -> Json:
+        async def run_and_commit(connection: Connection) -> Json:
+            reply = await self._exchange(connection, [*await self._steps(connection, _BEGIN), _CHECK_DEFERRED])
+            result = await self._result(reply, connection)
+            if result["rows_affected"] != expected_rows:
+                await connection.exchange(_END, self._source.deadline)
+                raise Failure(
+                    Code.CONFIRMATION_INVALID,
+                    f"It now affects {result['rows_affected']} rows, and the preview showed {expected_rows}. "
+                    "It was rolled back.",
+                    "Call again without `confirm` for a new preview.",
+                )
+            [marker] = await connection.fetch_json(_MARKER, timeout=self._source.deadline)
+            await before_commit(marker, result)
+            await self._send_commit(connection)
+            return result
+
+        try:
+            return await self._use(run_and_commit)
+        finally:
+            if self._statement.kind not in DATA_CHANGES:
+                self._source.catalog.expire()
+                self._source.forget_names()
+
+    async def fate(self, marker: str) -> Fate:
+        transaction_id, _, epoch = marker.partition(" ")
+        try:
+            [(status, epoch_now)] = await self._source.use(
+                lambda connection: connection.fetch_json(_STATUS, [transaction_id], timeout=self._source.deadline),
+                writes=True,
+            )
+        except Failure:
+            return "undecided"
+        if status == "aborted":
+            return "aborted"
+        return "committed" if status == "committed" and epoch_now == epoch else "undecided"
+
+    def _use(self, work: Callable[[Connection], Awaitable[T]]) -> Awaitable[T]:
+        return self._call.with_progress(self._source.use(work, writes=True))
+
+    async def _steps(self, connection: Connection, begin: Step) -> list[Step]:
+        source = self._source
+        await source.judge(connection, self._statement, self._rules, writes=True)
+        values = await transaction.encode_parameters(source, connection, self._statement, self._values)
+        opening = await transaction.opening(source, connection, self._call.caller, begin)
+        return [*opening, _BRIEF_LOCKS, Step(self._statement.sql, values, is_wanted=True)]
+
+    async def _exchange(self, connection: Connection, steps: Sequence[Step], offset: int = 0) -> Reply:
+        keep = keep_for(self._source, RETURNED_ROWS + 1, read_to_end=True)
+        reply = await connection.exchange(steps, self._source.deadline, keep)
+        if reply.error:
+            await connection.exchange(_END, self._source.deadline)
+            raise statement_failed(reply.error, offset)
+        return reply
+
+    async def _send_commit(self, connection: Connection) -> None:
+        steps = [Step("commit", is_wanted=True), transaction.DISCARD]
+        try:
+            reply = await connection.exchange(steps, self._source.deadline)
+        except Failure:
+            raise CommitInterrupted from None
+        if reply.error:
+            connection.retire_after_use = True
+            if reply.tag != "COMMIT":
+                raise statement_failed(reply.error)
+
+    async def _result(self, reply: Reply, connection: Connection | None = None) -> Json:
+        count = reply.tag.rpartition(" ")[2]
+        result: Json = {"rows_affected": int(count) if count.isdigit() else 0}
+        if self._statement.kind in _UNCOUNTED:
+            result["notice"] = _UNCOUNTED_NOTICE
+        if reply.description:
+            limits, table = self._source.tenant.limits, await self._source.table(reply, connection)
+            text = table.render(min(RETURNED_ROWS, limits.max_rows), limits.max_result_bytes - _FRAME_BYTES)
+            result |= orjson.loads(text)
+        return result

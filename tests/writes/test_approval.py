@@ -1,0 +1,54 @@
+import pytest
+
+from app.identity.authenticator import authenticate_once
+from tests.support.tools import run
+from tests.support.writable import commit
+
+INSERT = "insert into notes (body) values ('approved')"
+
+
+@pytest.fixture
+def asker(tenant):
+    tenant.set(writes="approve")
+    return tenant.caller("asker@example.com", "admin")
+
+
+def decide(deployment, verb, approval_id, caller, *options):
+    return deployment.cli("approval", verb, approval_id, *options, stdin=caller.token, check=False)
+
+
+def test_nothing_runs_until_another_admin_approves_and_then_only_once(deployment, tenant, asker):
+    pending = asker.fail("execute", statement=INSERT)
+    assert pending["error"] == "approval_pending"
+    assert asker.fail("execute", statement=INSERT) == pending
+    assert tenant.database.value("select last_value from notes_id_seq") == 3
+    assert "Insert on notes" in deployment.cli("approval", "show", pending["approval_id"]).stdout
+
+    assert decide(deployment, "approve", pending["approval_id"], tenant.caller("boss", "admin")).returncode == 0
+    spare = asker.call("execute", statement=INSERT)["confirm"]
+    assert commit(asker, statement=INSERT)["committed"]
+    asker.call("execute", statement=INSERT, confirm=spare)
+    assert tenant.database.value("select count(*) from notes") == 4
+    assert asker.fail("execute", statement=INSERT)["approval_id"] != pending["approval_id"]
+    assert ("boss", "approve") in tenant.audit("actor, method")
+
+
+def test_who_cannot_approve(deployment, tenant, asker):
+    approval_id = asker.fail("execute", statement=INSERT)["approval_id"]
+    issuer = run(authenticate_once(tenant.control, asker.token))
+    for caller, reason in [
+        (asker, "their own write"),
+        (tenant.caller("puppet", "admin", issuer=issuer), "that they issued"),
+        (tenant.caller("robot", "admin", is_agent=True), "An agent"),
+        (tenant.caller("peer", "writer"), "admin scope"),
+        (deployment.tenant().caller("boss", "admin"), "no approval"),
+    ]:
+        assert reason in decide(deployment, "approve", approval_id, caller).stderr
+    assert asker.fail("execute", statement=INSERT)["error"] == "approval_pending"
+
+
+def test_a_denial_reaches_the_caller(deployment, tenant, asker):
+    approval_id = asker.fail("execute", statement=INSERT)["approval_id"]
+    decide(deployment, "deny", approval_id, tenant.caller("boss", "admin"), "--note", "Not during the audit.")
+    failure = asker.fail("execute", statement=INSERT)
+    assert (failure["error"], failure["hint"]) == ("forbidden", "Not during the audit.")
