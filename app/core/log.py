@@ -28,3 +28,4 @@ def configure_logging(level: str) -> None:
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLogs()], force=True)
+    logging.captureWarnings(True)

@@ -3,19 +3,40 @@
 import os
 import resource
 import socket
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 
 import uvicorn
+from prometheus_client.multiprocess import mark_process_dead
 from starlette.types import ASGIApp
+from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from app.core.errors import invalid
+from app.core.log import configure_logging, log
 
 DRAIN_SECONDS = 40
 # Longer than a load balancer's usual 60 s, so that it is never the gateway that closes an idle connection.
 _KEEP_ALIVE_SECONDS = 75
+
+
+class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        before = list(self.processes)
+        super().keep_subprocess_alive()
+        for worker in before:
+            if worker not in self.processes:
+                log.error("worker died", pid=worker.pid, exit_code=worker.exitcode)
+                # Its gauges would otherwise stay in every sum.
+                mark_process_dead(worker.pid)  # type: ignore[no-untyped-call]
+
+    def terminate_all(self) -> None:
+        # While this copy is open, new connections queue unanswered, and a proxy does not try another replica.
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -53,4 +74,8 @@ def run(make_app: Callable[[], ASGIApp], listener: socket.socket, workers: int =
         return
     with tempfile.TemporaryDirectory(prefix="gatepost-metrics-") as shared_metrics:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared_metrics
-        Multiprocess(config, [listener]).run()
+        configure_logging("warning")
+        supervisor = _Supervisor(config, [listener])
+        supervisor.run()
+    if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
+        sys.exit(STARTUP_FAILURE)

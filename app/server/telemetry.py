@@ -1,7 +1,7 @@
 """Each finished call, as a log line, as metrics and, if asked for, as a trace span."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 
@@ -15,6 +15,9 @@ from app.core.log import log
 from app.gateway.methods import METHODS
 
 Observer = Callable[[Call, AuditRecord], None]
+
+_STREAM = "subscriptions/listen"
+_NOT_ERRORS = frozenset({"ok", "input_required", "cancelled"})
 
 CALLS = Counter("gatepost_calls", "Requests answered.", ["tenant", "method", "outcome"])
 SECONDS = Histogram(
@@ -47,10 +50,14 @@ def log_call(_: Call, record: AuditRecord) -> None:
 
 
 def count_call(_: Call, record: AuditRecord) -> None:
-    # A client chooses the method's name, and must not be able to mint labels with it.
-    calls, seconds = _series(record.tenant, record.method if record.method in METHODS else "other", record.outcome)
+    calls, seconds = _series(record.tenant, _known_method(record), record.outcome)
     calls.inc()
     seconds.observe(record.duration_ms / 1000)
+
+
+def _known_method(record: AuditRecord) -> str:
+    """A client chooses the method's name, and must not be able to mint labels with it."""
+    return record.method if record.method in METHODS or record.method == _STREAM else "other"
 
 
 @cache
@@ -81,22 +88,31 @@ def tracing(endpoint: str) -> Iterator[Observer]:
         ) from None
 
     provider = TracerProvider(resource=Resource.create({"service.name": "gatepost"}))
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{endpoint.rstrip('/')}/v1/traces")))
+    collector = endpoint.rstrip("/").removesuffix("/v1/traces")
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{collector}/v1/traces", timeout=3)))
     tracer = provider.get_tracer("gatepost")
 
     def trace_call(call: Call, record: AuditRecord) -> None:
         fields = ("request_id", "tenant", "actor", "tool", "database", "outcome", "rows")
         span = tracer.start_span(
-            record.method,
-            context=extract(call.headers or {}),
+            _known_method(record),
+            context=extract(_trace_context(call)),
             kind=SpanKind.SERVER,
             attributes={f"gatepost.{name}": value for name in fields if (value := getattr(record, name)) is not None},
             start_time=int(call.started * 1e9),
         )
-        span.set_status(StatusCode.OK if record.outcome == "ok" else StatusCode.ERROR)
+        span.set_status(StatusCode.OK if record.outcome in _NOT_ERRORS else StatusCode.ERROR)
         span.end()
 
     try:
         yield trace_call
     finally:
         provider.shutdown()
+
+
+def _trace_context(call: Call) -> dict[str, str]:
+    """MCP carries it in `_meta`, which is nearer to the caller than a header that a proxy may have set."""
+    for carrier in (call.params.get("_meta"), call.headers):
+        if isinstance(carrier, Mapping) and isinstance(parent := carrier.get("traceparent"), str):
+            return {"traceparent": parent}
+    return {}

@@ -1,0 +1,51 @@
+image:
+  # Required: where you pushed the image built from the Dockerfile.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+# Required: the address that clients use, such as https://mcp.example.com.
+publicUrl: ""
+
+# Required: the name of a Secret whose keys are settings. It holds at least
+# GATEPOST_DATABASE_URL and GATEPOST_SECRET_KEY.
+existingSecret: ""
+
+# Settings that are not secret, such as GATEPOST_TRUSTED_PROXIES: 10.42.0.0/16.
+settings: {}
+
+# Not used while autoscaling is on.
+replicas: 2
+
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 8
+  targetCPUUtilizationPercentage: 70
+
+disruptionBudget:
+  maxUnavailable: 1
+
+ingress:
+  enabled: false
+  className: ""
+  # The name of a TLS Secret. Empty: the controller's own certificate.
+  tlsSecret: ""
+  # Turn response buffering off here, in your controller's terms.
+  annotations: {}
+
+resources:
+  requests:
+    cpu: 500m
+    memory: 256Mi
+  limits:
+    memory: 1Gi
+
+# For files that connection strings name, such as sslrootcert.
+volumes: []
+volumeMounts: []
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []

@@ -1,0 +1,78 @@
+# See docs/deployment.md. No secret has a default.
+name: gatepost
+
+x-gateway: &gateway
+  build: .
+  environment:
+    GATEPOST_DATABASE_URL: postgresql://gatepost:${POSTGRES_PASSWORD:?make one with openssl rand -hex 32}@postgres/gatepost
+    GATEPOST_SECRET_KEY: ${GATEPOST_SECRET_KEY:?make one with openssl rand -hex 32}
+    GATEPOST_PUBLIC_URL: ${GATEPOST_PUBLIC_URL:?the address that clients use, such as https://mcp.example.com}
+    GATEPOST_TRUSTED_PROXIES: &proxy-address 172.29.87.2
+  # Any other setting.
+  env_file:
+    - path: .env
+      required: false
+  depends_on:
+    postgres:
+      condition: service_healthy
+  networks: [front, control]
+  restart: unless-stopped
+  # Calls get 40 s to finish.
+  stop_grace_period: 60s
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  postgres:
+    image: postgres:17
+    environment:
+      POSTGRES_USER: gatepost
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?make one with openssl rand -hex 32}
+    volumes: ["control:/var/lib/postgresql/data"]
+    healthcheck:
+      # Over TCP, because the image's first start answers on the socket before it is ready.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=gatepost]
+      interval: 2s
+      retries: 30
+    networks: [control]
+    restart: unless-stopped
+
+  gateway-1: *gateway
+  gateway-2: *gateway
+
+  proxy:
+    image: nginx:1.28
+    ports: ["${HTTPS_PORT:-443}:443"]
+    volumes: ["./deploy/compose-proxy.conf:/etc/nginx/conf.d/default.conf:ro"]
+    secrets: [tls_certificate, tls_key]
+    depends_on:
+      gateway-1:
+        condition: service_healthy
+      gateway-2:
+        condition: service_healthy
+    networks:
+      front:
+        ipv4_address: *proxy-address
+    restart: unless-stopped
+
+secrets:
+  tls_certificate:
+    file: ${TLS_CERTIFICATE:?the path of a PEM certificate chain}
+  tls_key:
+    file: ${TLS_KEY:?the path of its PEM key}
+
+networks:
+  front:
+    ipam:
+      config:
+        # The proxy's address is outside the range that other containers draw from.
+        - subnet: 172.29.87.0/24
+          ip_range: 172.29.87.128/25
+          gateway: 172.29.87.1
+  control:
+    internal: true
+
+volumes:
+  control:
