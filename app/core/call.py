@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple, Protocol, TypeVar
@@ -133,11 +134,11 @@ class Call:
         }
         if unanswered and self.client.is_modern:
             raise InputRequired(unanswered)
-        for key, question in unanswered.items():
-            try:
+        self.answers |= dict.fromkeys(unanswered)
+        # A client that ignores one question is not kept waiting on the rest.
+        with suppress(TimeoutError):
+            for key, question in unanswered.items():
                 self.answers[key] = await asyncio.wait_for(self.channel.request(question), ANSWER_SECONDS)
-            except TimeoutError:
-                self.answers[key] = None
         return {key: self.answers.get(key) for key in questions}
 
     async def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:

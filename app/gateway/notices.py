@@ -21,6 +21,35 @@ _LISTS: dict[str, tuple[Section, ...]] = {
 }
 
 
+class _Inbox:
+    """The events that one stream has yet to act on. A client that reads slowly costs one entry for each subject."""
+
+    def __init__(self, session: str | None) -> None:
+        self._session = session
+        self._pending: set[Event] = set()
+        self._arrived = asyncio.Event()
+        self._idle_on: Collection[str] | None = None
+
+    def hear(self, event: Event) -> None:
+        if event.kind == "updated":
+            # A stream that is not idle may be about to learn that it has subscribed to this.
+            is_wanted = self._idle_on is None or event.subject in self._idle_on
+        else:
+            is_wanted = event.kind == "changed" or (event.kind == "session" and event.subject == self._session)
+        if is_wanted:
+            self._pending.add(event)
+            self._idle_on = None
+            self._arrived.set()
+
+    async def take(self, subscriptions: Collection[str]) -> set[Event]:
+        if not self._pending:
+            self._idle_on = subscriptions
+            self._arrived.clear()
+            await self._arrived.wait()
+        events, self._pending = self._pending, set()
+        return events
+
+
 class Notices:
     def __init__(self, menus: Menus, events: Events, max_streams: int) -> None:
         self._menus = menus
@@ -29,26 +58,14 @@ class Notices:
 
     async def stream(self, call: Call) -> NoReturn:
         """Runs until it is cancelled."""
-        tenant_id = call.caller.tenant.id
-        # A set, so that a client that reads slowly costs one entry for each thing that changed.
-        pending: set[Event] = set()
-        arrived = asyncio.Event()
-        uris: Collection[str] = ()
-
-        def hear(event: Event) -> None:
-            if event.kind == "changed" or event.subject in (uris if event.kind == "updated" else [call.client.session]):
-                pending.add(event)
-                arrived.set()
-
+        tenant_id, inbox = call.caller.tenant.id, _Inbox(call.client.session)
         self._quota.take(tenant_id)
         try:
-            with self._events.subscribe(tenant_id, hear):
+            with self._events.subscribe(tenant_id, inbox.hear):
+                shown = {name: self._fingerprint(call, name) for name in _LISTS}
                 lists, uris, meta = await self._open(call)
-                shown = {name: self._fingerprint(call, name) for name in lists}
                 while True:
-                    await arrived.wait()
-                    arrived.clear()
-                    events = [pending.pop() for _ in range(len(pending))]
+                    events = await inbox.take(uris)
                     call.caller = await call.channel.current_caller()
                     if not call.client.is_modern and any(event.kind != "updated" for event in events):
                         uris = (await call.channel.choices()).subscriptions
@@ -56,7 +73,7 @@ class Notices:
                         if shown[name] != (current := self._fingerprint(call, name)):
                             shown[name] = current
                             await call.channel.notify(f"notifications/{name}/list_changed", meta)
-                    for uri in self._readable(call, [event.subject for event in events if event.kind == "updated"]):
+                    for uri in self._readable(call, [uri for uri in uris if Event(tenant_id, "updated", uri) in events]):
                         await call.channel.notify("notifications/resources/updated", {"uri": uri, **meta})
         finally:
             self._quota.give_back(tenant_id)
@@ -69,7 +86,7 @@ class Notices:
             return list(_LISTS), uris, {}
         asked = call.params["notifications"]
         lists = [name for name in _LISTS if asked.get(f"{name}ListChanged")]
-        uris = self._readable(call, (asked.get("resourceSubscriptions") or [])[:_MAX_URIS])
+        uris = self._readable(call, list(dict.fromkeys(asked.get("resourceSubscriptions") or ()))[:_MAX_URIS])
         honoured: Json = {f"{name}ListChanged": True for name in lists}
         if uris:
             honoured["resourceSubscriptions"] = uris

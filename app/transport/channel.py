@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 from app.core.call import Choices, Client, Question
 from app.core.codec import Json
 from app.core.errors import ControlUnavailable, ProtocolError, Unauthenticated
 from app.core.model import Caller
-from app.transport import jsonrpc
+from app.transport import jsonrpc, session_ids
 from app.transport.exchange import ClientGone, Exchange
 from app.transport.switchboard import Switchboard
 
@@ -56,9 +57,15 @@ class HttpChannel:
             await self._exchange.push(jsonrpc.request(method, params))
 
     async def request(self, question: Question) -> Json | None:
-        return await self._switchboard.ask(
-            self._caller, lambda question_id: self._exchange.push(jsonrpc.request(*question, question_id))
-        )
+        question_id = session_ids.new_question(self._caller.member_id)
+        send = partial(self._exchange.push, jsonrpc.request(*question, question_id))
+        try:
+            return await self._switchboard.ask(self._caller, question_id, send)
+        except asyncio.CancelledError:
+            # So that the client closes its dialog. After an interruption it may no longer be reading.
+            if not self._interruption:
+                await self.notify("notifications/cancelled", {"requestId": question_id})
+            raise
 
     async def choices(self) -> Choices:
         return await self._switchboard.store.choices(self._caller, self._session)
@@ -75,8 +82,7 @@ class HttpChannel:
     async def supervise(self, request_id: object, work: Awaitable[T]) -> T:
         """Run `work` until it ends, is cancelled, loses its client or loses its credential."""
         task = self._task = asyncio.current_task()
-        key = self._switchboard.request_key(self._caller, self._client, request_id)
-        self._switchboard.running[key] = self._cancel
+        self._switchboard.running[self._cancel] = self._switchboard.request_key(self._caller, self._client, request_id)
         timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._start_watching)
         try:
             return await work
@@ -86,7 +92,7 @@ class HttpChannel:
             raise
         finally:
             timer.cancel()
-            self._switchboard.running.pop(key, None)
+            del self._switchboard.running[self._cancel]
             if self._watcher:
                 self._watcher.cancel()
 

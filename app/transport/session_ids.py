@@ -19,18 +19,30 @@ from app.core.keyring import from_base64, to_base64
 
 
 def issue(member_id: UUID, client: Client) -> str:
-    body = to_base64(orjson.dumps([client.version, client.name, client.capabilities, os.urandom(12).hex()]))
-    return f"{body}.{_check_value(member_id, body)}"
+    settled = [client.version, client.name, client.capabilities, os.urandom(12).hex()]
+    return _stamp(member_id, to_base64(orjson.dumps(settled)), b"session")
 
 
 @lru_cache(maxsize=4096)
 def read(member_id: UUID, session_id: str) -> Client:
-    body, _, check_value = session_id.partition(".")
-    if not hmac.compare_digest(check_value.encode(), _check_value(member_id, body).encode()):
+    if not _is_stamped(member_id, session_id, b"session"):
         raise ProtocolError(INVALID_REQUEST, "Session not found. Send initialize to start a new one.", status=404)
-    version, name, capabilities, session = orjson.loads(from_base64(body))
+    version, name, capabilities, session = orjson.loads(from_base64(session_id.partition(".")[0]))
     return Client(version, name, capabilities, session=session)
 
 
-def _check_value(member_id: UUID, body: str) -> str:
-    return hashlib.blake2b(body.encode(), key=member_id.bytes, digest_size=16).hexdigest()
+def new_question(member_id: UUID) -> str:
+    """An id by which any process can tell that this member was really asked something."""
+    return _stamp(member_id, os.urandom(12).hex(), b"question")
+
+
+def is_question(member_id: UUID, question_id: str) -> bool:
+    return _is_stamped(member_id, question_id, b"question")
+
+
+def _stamp(member_id: UUID, body: str, purpose: bytes) -> str:
+    return f"{body}.{hashlib.blake2b(body.encode(), key=member_id.bytes, person=purpose, digest_size=16).hexdigest()}"
+
+
+def _is_stamped(member_id: UUID, text: str, purpose: bytes) -> bool:
+    return hmac.compare_digest(text.encode(), _stamp(member_id, text.partition(".")[0], purpose).encode())
