@@ -73,7 +73,9 @@ class Notices:
                         if shown[name] != (current := self._fingerprint(call, name)):
                             shown[name] = current
                             await call.channel.notify(f"notifications/{name}/list_changed", meta)
-                    for uri in self._readable(call, [uri for uri in uris if Event(tenant_id, "updated", uri) in events]):
+                    for uri in self._readable(
+                        call, [uri for uri in uris if Event(tenant_id, "updated", uri) in events]
+                    ):
                         await call.channel.notify("notifications/resources/updated", {"uri": uri, **meta})
         finally:
             self._quota.give_back(tenant_id)

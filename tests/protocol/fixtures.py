@@ -2,9 +2,9 @@
 
 import asyncio
 import base64
+import wave
 from functools import partial
 from io import BytesIO
-import wave
 
 from mcp_types import MISSING_REQUIRED_CLIENT_CAPABILITY
 
