@@ -1,0 +1,1 @@
+"""Measures Gatepost beside its peers. docs/performance.md gives the method."""
