@@ -1,8 +1,9 @@
-from typing import Literal
+import shlex
+from typing import Annotated, Literal
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
-from app.cli.shell import AsJson, Yes, confirm, connected, say, show, tenant_or_all
+from app.cli.shell import AsJson, Yes, confirm, connected, require_change, say, show, tenant_or_all
 from app.control import members, tenants
 from app.core.model import Role
 
@@ -20,7 +21,7 @@ async def add(tenant: str, actor: str, /, *, role: Role = "reader", agent: bool 
     """
     async with connected() as control:
         await members.add(control, await tenants.find(control, tenant), actor, role, is_agent=agent)
-    say(f"Added. Next: gatepost token create {tenant} {actor}")
+    say(f"Added. Next: gatepost token create {shlex.join([tenant, actor])}")
 
 
 @commands.command(name="list")
@@ -39,16 +40,20 @@ async def set_(
     *,
     role: Role | None = None,
     status: Literal["active", "suspended"] | None = None,
+    agent: Annotated[bool | None, Parameter(negative="--person")] = None,
 ) -> None:
     """Change a member's role, or suspend them.
 
     Args:
         role: What the member may do.
         status: A suspended member's credentials are refused.
+        agent: Whether the member is an agent, which cannot approve writes, or a person.
     """
+    require_change("member", role, status, agent)
     suspended = status == "suspended" if status else None
     async with connected() as control:
-        await members.change(control, await tenants.find(control, tenant), actor, role=role, suspended=suspended)
+        tenant_id = await tenants.find(control, tenant)
+        await members.change(control, tenant_id, actor, role=role, suspended=suspended, is_agent=agent)
     say("Changed.")
 
 

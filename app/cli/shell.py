@@ -35,6 +35,11 @@ def say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+def require_change(noun: str, *options: object) -> None:
+    if all(option is None for option in options):
+        raise invalid("No change was asked for.", f"See the options in `gatepost {noun} set --help`.")
+
+
 def confirm(question: str, *, yes: bool) -> None:
     if yes:
         return

@@ -2,7 +2,7 @@ from typing import Literal
 
 from cyclopts import App
 
-from app.cli.shell import AsJson, Yes, cell, confirm, connected, say, show
+from app.cli.shell import AsJson, Yes, cell, confirm, connected, require_change, say, show
 from app.control import tenants
 from app.core.codec import dumps
 from app.core.model import WriteMode
@@ -74,6 +74,7 @@ async def set_(
         "timeout": timeout,
         "connections": connections,
     }
+    require_change("tenant", *limits.values(), tasks, writes)
     async with connected() as control:
         tenant_id = await tenants.find(control, name)
         await tenants.change(control, tenant_id, limits=limits, writes=writes, tasks=tasks == "on" if tasks else None)

@@ -44,12 +44,21 @@ async def listing(control: Control, tenant_id: UUID | None) -> list[Json]:
 
 
 async def change(
-    control: Control, tenant_id: UUID, actor: str, *, role: Role | None = None, suspended: bool | None = None
+    control: Control,
+    tenant_id: UUID,
+    actor: str,
+    *,
+    role: Role | None = None,
+    suspended: bool | None = None,
+    is_agent: bool | None = None,
 ) -> None:
+    """Whatever is None stays as it is."""
     member = await find(control, tenant_id, actor)
     await control.fetch(
-        "update member set role = coalesce($2, role), suspended = coalesce($3, suspended) where id = $1",
-        *(member["id"], role, suspended),
+        """update member set role = coalesce($2, role), suspended = coalesce($3, suspended),
+                             is_agent = coalesce($4, is_agent)
+           where id = $1""",
+        *(member["id"], role, suspended, is_agent),
     )
 
 
