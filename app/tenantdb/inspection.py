@@ -55,7 +55,7 @@ async def inspect(database: Database, *, writes: bool = False) -> Report:
             bypasses = await connection.fetchval("select rolbypassrls from pg_roles where rolname = current_user")
             login = await identify(connection, dsn)
     finally:
-        await connection.close()
+        connection.terminate()  # close() waits, with no limit, for the other side to hang up.
 
     reached = [relation for relation in relations if relation["reads"] or relation["writes"]]
     if database.schemas and (beyond := [each["name"] for each in reached if each["schema"] not in database.schemas]):

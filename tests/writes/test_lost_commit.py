@@ -28,6 +28,7 @@ class CommitCutter:
         async def downstream():
             while data := await server_in.read(65536):
                 client_out.write(data)
+            client_out.close()
 
         replies = asyncio.create_task(downstream())
         while not self.is_down and (data := await client_in.read(65536)):
