@@ -8,7 +8,7 @@ import asyncio
 import math
 import time
 from dataclasses import dataclass, field
-from uuid import UUID
+from uuid import UUID, uuid5
 
 import asyncpg
 
@@ -18,14 +18,27 @@ from app.core.errors import Code, Failure
 from app.core.model import Caller
 
 _LEASED_SHARE = 0.1
+# A drained bucket is left to refill this long, or a caller at its limit would cost a round trip for each call.
+_REFILL_SECONDS = 0.5
 
 
 @dataclass(slots=True)
 class _Lease:
+    owner: UUID
     rate: int
+    who: str
     calls: int = 0
     empty_until: float = 0
     renewing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def refusal(self) -> Failure:
+        wait = max(1, math.ceil(self.empty_until - time.monotonic()))
+        return Failure(
+            Code.RATE_LIMITED,
+            f"{self.who} reached the limit of {self.rate:,} calls a minute.",
+            f"Try again in {wait} s.",
+            retry_after_seconds=wait,
+        )
 
 
 class RateLimiter:
@@ -35,44 +48,38 @@ class RateLimiter:
         self._leases: dict[UUID, _Lease] = {}
 
     async def admit(self, caller: Caller) -> None:
+        """Spends from both allowances or from neither, so a refused call costs nothing."""
         tenant = caller.tenant
-        actor_lease = await self._take(caller.member_id, tenant.id, tenant.limits.actor_rate, "You have")
-        try:
-            await self._take(tenant.id, tenant.id, tenant.limits.tenant_rate, "Your tenant has")
-        except Failure:
-            if actor_lease:
-                actor_lease.calls += 1
-            raise
+        allowances = (
+            (caller.member_id, tenant.limits.actor_rate, "You have"),
+            (tenant.id, tenant.limits.tenant_rate, "Your tenant has"),
+        )
+        leases = [self._lease(owner, rate, who) for owner, rate, who in allowances if rate]
+        while spent := [lease for lease in leases if not lease.calls]:
+            lease = max(spent, key=lambda each: each.empty_until)
+            async with lease.renewing:
+                if not lease.calls:
+                    await self._renew(lease, tenant.id)
+        for lease in leases:
+            lease.calls -= 1
 
-    async def _take(self, owner: UUID, tenant_id: UUID, rate: int, who: str) -> _Lease | None:
-        if not rate:
-            return None
+    def _lease(self, owner: UUID, rate: int, who: str) -> _Lease:
         lease = self._leases.get(owner)
         if lease is None or lease.rate != rate:
-            lease = self._leases[owner] = _Lease(rate)
-        if not lease.calls:
-            async with lease.renewing:
-                if not lease.calls and time.monotonic() >= lease.empty_until:
-                    await self._renew(lease, owner, tenant_id)
-        if not lease.calls:
-            wait = max(1, math.ceil(lease.empty_until - time.monotonic()))
-            raise Failure(
-                Code.RATE_LIMITED,
-                f"{who} reached the limit of {rate:,} calls a minute.",
-                f"Try again in {wait} s.",
-                retry_after_seconds=wait,
-            )
-        lease.calls -= 1
+            lease = self._leases[owner] = _Lease(owner, rate, who)
         return lease
 
-    async def _renew(self, lease: _Lease, owner: UUID, tenant_id: UUID) -> None:
+    async def _renew(self, lease: _Lease, tenant_id: UUID) -> None:
+        if time.monotonic() < lease.empty_until:
+            raise lease.refusal()
+        # Each rate has its own bucket, so that a new limit starts with its whole allowance.
+        bucket = uuid5(lease.owner, str(lease.rate))
         wanted = max(1, int(lease.rate * _LEASED_SHARE / max(2, self._feed.processes)))
         try:
-            [(granted, retry_after)] = await self._control.fetch(
-                "select * from lease_calls($1, $2, $3, $4)", owner, tenant_id, lease.rate, wanted
+            [(lease.calls, retry_after)] = await self._control.fetch(
+                "select * from lease_calls($1, $2, $3, $4)", bucket, tenant_id, lease.rate, wanted
             )
         except asyncpg.ForeignKeyViolationError:
             raise Failure(Code.FORBIDDEN, "Your tenant has just been removed.", "Ask an operator.") from None
-        lease.calls += granted
-        if granted < wanted:
-            lease.empty_until = time.monotonic() + retry_after
+        if lease.calls < wanted:
+            lease.empty_until = time.monotonic() + max(retry_after, _REFILL_SECONDS)
