@@ -6,9 +6,11 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
+from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
+
 from app.core.call import Choices, Client, Question
 from app.core.codec import Json
-from app.core.errors import ControlUnavailable, ProtocolError, Unauthenticated
+from app.core.errors import ProtocolError
 from app.core.model import Caller
 from app.transport import jsonrpc, session_ids
 from app.transport.exchange import ClientGone, Exchange
@@ -20,6 +22,12 @@ T = TypeVar("T")
 _WATCH_AFTER_SECONDS = 0.1
 _CHECK_SECONDS = 0.75
 _KEEP_ALIVE_SECONDS = 15
+# Leaves a call time to finish without its answer before a shutdown cuts it off.
+LAST_ANSWER_SECONDS = 20
+
+
+class _ShuttingDown(ClientGone):
+    pass
 
 
 class HttpChannel:
@@ -44,6 +52,7 @@ class HttpChannel:
         self._draining = draining
         self._watcher: asyncio.Task[None] | None = None
         self._interruption: Exception | None = None
+        self._patience: asyncio.Timeout | None = None
 
     @property
     def can_stream(self) -> bool:
@@ -60,12 +69,15 @@ class HttpChannel:
         question_id = session_ids.new_question(self._caller.member_id)
         send = partial(self._exchange.push, jsonrpc.request(*question, question_id))
         try:
-            return await self._switchboard.ask(self._caller, question_id, send)
-        except asyncio.CancelledError:
+            async with asyncio.timeout(None) as self._patience:
+                return await self._switchboard.ask(self._caller, question_id, send)
+        except (asyncio.CancelledError, TimeoutError):
             # So that the client closes its dialog. After an interruption it may no longer be reading.
             if not self._interruption:
                 await self.notify("notifications/cancelled", {"requestId": question_id})
             raise
+        finally:
+            self._patience = None
 
     async def choices(self) -> Choices:
         return await self._switchboard.store.choices(self._caller, self._session)
@@ -87,9 +99,12 @@ class HttpChannel:
         try:
             return await work
         except asyncio.CancelledError:
-            if task and self._interruption and not task.uncancel():
-                raise self._interruption from None
-            raise
+            if not (task and self._interruption) or task.uncancel():
+                raise
+            if isinstance(self._interruption, _ShuttingDown) and self._client.is_modern:
+                farewell = {"resultType": "complete", "_meta": {SUBSCRIPTION_ID_META_KEY: request_id}}
+                await self._exchange.push(jsonrpc.success(request_id, farewell))
+            raise self._interruption from None
         finally:
             timer.cancel()
             del self._switchboard.running[self._cancel]
@@ -110,16 +125,23 @@ class HttpChannel:
     async def _watch(self) -> None:
         gone = asyncio.create_task(self._exchange.disconnection())
         try:
-            while not (self.is_endless and self._draining.is_set()):
-                if (await asyncio.wait([gone], timeout=_CHECK_SECONDS))[0]:
-                    break
+            while not (await asyncio.wait([gone], timeout=_CHECK_SECONDS))[0]:
+                if self._draining.is_set():
+                    self._wind_down()
                 await self.current_caller()
                 await self._keep_alive()
-            self._interrupt(ClientGone())
-        except (Unauthenticated, ControlUnavailable) as error:
+            raise ClientGone
+        except Exception as error:
+            # Whatever stopped the watch, a request must not go on without one.
             self._interrupt(error)
         finally:
             gone.cancel()
+
+    def _wind_down(self) -> None:
+        if self.is_endless:
+            raise _ShuttingDown
+        if self._patience and self._patience.when() is None:
+            self._patience.reschedule(asyncio.get_running_loop().time() + LAST_ANSWER_SECONDS)
 
     async def _keep_alive(self) -> None:
         exchange = self._exchange
@@ -129,4 +151,4 @@ class HttpChannel:
             try:
                 await asyncio.wait_for(exchange.push(), _KEEP_ALIVE_SECONDS)
             except TimeoutError:
-                self._interrupt(ClientGone())
+                raise ClientGone from None

@@ -18,7 +18,9 @@ class Switchboard:
         self.store = store
         self.running: dict[Callable[[], None], str] = {}
         """How to cancel each open request, and its key. Clients with no session may share a key."""
-        self._questions: dict[str, asyncio.Future[Json | None]] = {}
+        self._questions: dict[str, asyncio.Queue[Json | None]] = {}
+        """Each open question waits for its answer, or for None, which says to look in the mailbox."""
+        self._events = events
         events.watch(self._hear)
 
     @staticmethod
@@ -34,16 +36,29 @@ class Switchboard:
             await self.store.broadcast(Event(caller.tenant.id, "cancel", key))
 
     async def ask(self, caller: Caller, question_id: str, send: Callable[[], Awaitable[None]]) -> Json | None:
-        answered = self._questions[question_id] = asyncio.get_running_loop().create_future()
+        inbox = self._questions[question_id] = asyncio.Queue[Json | None]()
+
+        def hear(event: Event) -> None:
+            # After a gap in the change feed, "changed" stands for whatever was missed.
+            if event.kind == "changed" or (event.kind == "answer" and event.subject == question_id):
+                inbox.put_nowait(None)
+
         try:
-            await send()
-            return jsonrpc.result_of(await answered or await self.store.take_answer(caller, question_id))
+            with self._events.subscribe(caller.tenant.id, hear):
+                await send()
+                while not (response := await inbox.get() or await self.store.take_answer(caller, question_id)):
+                    pass
+                return jsonrpc.result_of(response)
         finally:
             del self._questions[question_id]
 
     async def answer(self, caller: Caller, response: Json) -> None:
         question_id = str(response["id"])
-        if session_ids.is_question(caller.member_id, question_id) and not self._wake(question_id, response):
+        if not session_ids.is_question(caller.member_id, question_id):
+            return
+        if inbox := self._questions.get(question_id):
+            inbox.put_nowait(response)
+        else:
             await self.store.post_answer(caller, question_id, response)
 
     def _cancel_here(self, key: str) -> bool:
@@ -52,14 +67,6 @@ class Switchboard:
             cancel()
         return bool(cancels)
 
-    def _wake(self, question_id: str, response: Json | None) -> bool:
-        answered = self._questions.get(question_id)
-        if answered and not answered.done():
-            answered.set_result(response)
-        return answered is not None
-
     def _hear(self, event: Event) -> None:
-        if event.kind == "answer":
-            self._wake(event.subject, None)
-        elif event.kind == "cancel":
+        if event.kind == "cancel":
             self._cancel_here(event.subject)

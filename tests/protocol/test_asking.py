@@ -7,6 +7,7 @@ import pytest
 
 from tests.protocol.server import COMMAND
 from tests.support.client import Caller
+from tests.support.gate import frozen
 from tests.support.streams import MODERN, Peer, answer, tool_result
 
 ASK_NAME = "test_input_required_result_elicitation"
@@ -111,3 +112,27 @@ def test_request_state_works_on_any_process_for_its_own_caller_and_request(pair)
     assert "another request" in resume(peer, ASK_NAME)["error"]["message"]
     for stranger in (tenant.caller("colleague@example.com"), pair.tenant().caller()):
         assert "another request" in resume(Peer(stranger, MODERN, elicitation={}), tool)["error"]["message"]
+
+
+def test_an_answer_whose_announcement_was_missed_is_still_found(pair):
+    peer = Peer(pair.tenant().caller(), elicitation={})
+    feeds = (
+        "from pg_stat_activity where datname = current_database() and query like 'select pg_notify(''gatepost_beat%'"
+    )
+    with peer.stream(peer.call(ASK_NAME)) as stream:
+        question = next(stream)
+        with frozen(pair.gateways[0].process.pid):
+            pair.database.execute(f"select pg_terminate_backend(pid, 5000) {feeds}")
+            assert peer.post(answer(question, **ACCEPTED), pair.gateways[1]).status_code == 202
+        assert tool_result(next(stream)) == {"user_name": ACCEPTED}
+
+
+def test_a_shutdown_withdraws_an_open_question_and_still_answers_the_call(pair):
+    leaving = pair.serve(command=COMMAND)
+    peer = Peer(pair.tenant().caller(), elicitation={})
+    with peer.stream(peer.call(ASK_NAME), leaving) as stream:
+        question = next(stream)
+        leaving.stop()
+        withdrawal, reply = stream
+    assert withdrawal["params"] == {"requestId": question["id"]}
+    assert tool_result(reply) == {"user_name": None}

@@ -51,7 +51,8 @@ def test_a_subscription_made_on_one_process_applies_at_once_to_a_stream_on_anoth
         # One transaction, so that the update arrives before the stream can have read its subscriptions again.
         pair.database.execute(
             f"""update session set subscriptions = '{{{WATCHED}}}' where tenant_id = '{tenant.id}';
-                select pg_notify('gatepost', tenant_id || ' session ' || id) from session where tenant_id = '{tenant.id}';
+                select pg_notify('gatepost', tenant_id || ' session ' || id)
+                from session where tenant_id = '{tenant.id}';
                 select pg_notify('gatepost', '{tenant.id} updated {WATCHED}')"""
         )
         assert next_update(stream) == WATCHED
@@ -92,3 +93,19 @@ async def test_a_long_list_comes_in_pages_from_any_process(pair, proxy, era):
     tables = sorted(each.uri for each in first.resources + second.resources if each.uri.startswith("pg://table/"))
     assert tables == sorted(f"pg://table/t{n}" for n in range(1100))
     assert completed.completion.values == ["t1099"]
+
+
+def test_a_session_has_a_bounded_number_of_subscriptions(pair):
+    tenant = pair.tenant()
+    peer = Peer(tenant.caller())
+
+    def subscribe(uri):
+        return peer.post(peer.request("resources/subscribe", uri=uri)).json()
+
+    subscribe(WATCHED)
+    pair.database.execute(
+        f"""update session set subscriptions = subscriptions || array(select generate_series(2, 200)::text)
+            where tenant_id = '{tenant.id}'"""
+    )
+    assert subscribe(OTHER)["error"]["data"]["error"] == "too_large"
+    assert subscribe(WATCHED)["result"] == {}

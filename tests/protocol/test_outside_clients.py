@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -22,8 +23,9 @@ def node(program, *arguments, folder, proxy):
 def test_every_required_scenario_passes(pair, proxy, tmp_path, route, revision, required):
     url = pair.gateways[0].mcp_url if route == "one process" else proxy.mcp_url
     report = node("conformance", "server", "--url", url, "--requirements", revision, folder=tmp_path, proxy=proxy)
-    print(report[-5000:])
-    assert 0
+    summary, _, unscored = report.partition("=== SUMMARY ===")[2].partition("Not scored")
+    passed = set(re.findall(r"✓ ([\w-]+): [1-9]\d* passed, 0 failed", summary))
+    assert len(passed - set(re.findall(r"[✓✗] ([\w-]+)", unscored))) == required, summary
 
 
 @pytest.mark.parametrize("protocol_era", ["legacy", "modern"])

@@ -1,4 +1,8 @@
-"""A query that runs for exactly as long as a test wants."""
+"""A query, or a process, that hangs for exactly as long as a test wants."""
+
+import os
+import signal
+from contextlib import contextmanager, suppress
 
 import asyncpg
 
@@ -36,3 +40,19 @@ class Gate:
 
     def wait_for(self, queries):
         eventually(lambda: self.waiting == queries, 20)
+
+
+@contextmanager
+def frozen(*pids):
+    """Their sockets stay open and nothing answers, as when a machine hangs."""
+    _signal(pids, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        _signal(pids, signal.SIGCONT)
+
+
+def _signal(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)

@@ -44,7 +44,8 @@ def nginx(first, second):
 
 def _make_certificate(folder):
     options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -days 1"
-    names = "-subj /CN=localhost -addext subjectAltName=IP:127.0.0.1,DNS:localhost"
+    # The conformance suite's rebinding check connects to loopback, but verifies the certificate against its false Host.
+    names = "-subj /CN=localhost -addext subjectAltName=IP:127.0.0.1,DNS:localhost,DNS:evil.example.com"
     command = [require("openssl"), "req", *options.split(), *names.split()]
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
