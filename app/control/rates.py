@@ -7,7 +7,8 @@ and all processes together hold at most a tenth of a minute's allowance.
 import asyncio
 import math
 import time
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass
 from uuid import UUID, uuid5
 
 import asyncpg
@@ -29,7 +30,6 @@ class _Lease:
     who: str
     calls: int = 0
     empty_until: float = 0
-    renewing: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def refusal(self) -> Failure:
         wait = max(1, math.ceil(self.empty_until - time.monotonic()))
@@ -46,6 +46,8 @@ class RateLimiter:
         self._control = control
         self._feed = feed
         self._leases: dict[UUID, _Lease] = {}
+        # One renewal at a time for each tenant, so that it cannot take the pool that the audit log needs.
+        self._renewing: defaultdict[UUID, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def admit(self, caller: Caller) -> None:
         """Spends from both allowances or from neither, so a refused call costs nothing."""
@@ -55,11 +57,10 @@ class RateLimiter:
             (tenant.id, tenant.limits.tenant_rate, "Your tenant has"),
         )
         leases = [self._lease(owner, rate, who) for owner, rate, who in allowances if rate]
-        while spent := [lease for lease in leases if not lease.calls]:
-            lease = max(spent, key=lambda each: each.empty_until)
-            async with lease.renewing:
-                if not lease.calls:
-                    await self._renew(lease, tenant.id)
+        if not all(lease.calls for lease in leases):
+            async with self._renewing[tenant.id]:
+                while spent := [lease for lease in leases if not lease.calls]:
+                    await self._renew(max(spent, key=lambda lease: lease.empty_until), tenant.id)
         for lease in leases:
             lease.calls -= 1
 
