@@ -1,9 +1,11 @@
 """The audit log: group commit, search and retention."""
 
 import asyncio
+import time
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass
+from datetime import datetime
 from uuid import UUID
 
 import orjson
@@ -17,8 +19,9 @@ _TYPES = {"time": "timestamptz", "tenant_id": "uuid", "rows": "bigint", "duratio
 _ARRAYS = (f"${at}::{_TYPES.get(name, 'text')}[]" for at, name in enumerate(AuditRecord._fields, 1))
 _INSERT = f"insert into audit ({', '.join(AuditRecord._fields)}) select * from unnest({', '.join(_ARRAYS)})"
 _PAGE = 5000
-# Processes commit out of order, by less than this.
-_FOLLOW_OVERLAP = timedelta(seconds=10)
+_POLL_SECONDS = 0.5
+# Processes commit their ids out of order, by less than this.
+_OVERLAP_SECONDS = 10
 
 Position = tuple[datetime, int]
 
@@ -63,18 +66,28 @@ async def oldest_first(control: Control, only: Filter) -> AsyncIterator[Json]:
 
 
 async def follow(control: Control, only: Filter, shown: Sequence[Json]) -> AsyncIterator[Json]:
-    """Records as they arrive, after those already shown."""
-    start = shown[0]["time"] if shown else datetime.now(UTC)
+    """Records as they arrive, after those already shown.
+
+    It goes by id, because `time` is when a call began, which may be long before its record arrives.
+    """
     seen = {record["id"] for record in shown}
+    floor = min(seen, default=0)
+    marks: deque[tuple[float, int]] = deque()
+    matches, values = _conditions(only)
+    above_floor = f"select id from audit where id > $1 and {matches}"
     while True:
-        previous, seen = seen, set()
-        next_start = max(start, datetime.now(UTC) - _FOLLOW_OVERLAP)
-        async for record in oldest_first(control, replace(only, since=start)):
-            seen.add(record["id"])
-            if record["id"] not in previous:
-                yield record
-        start = next_start
-        await asyncio.sleep(0.5)
+        now = time.monotonic()
+        highest = await control.value("select coalesce(max(id), 0) from audit")
+        recent = {
+            row[0] for row in await control.fetch(f"select id from audit where id > $1 and {matches}", floor, *values)
+        }
+        for row in await control.fetch("select * from audit where id = any($1) order by id", recent - seen):
+            yield _to_json(row)
+        seen = recent
+        marks.append((time.monotonic(), highest))
+        while marks[0][0] < now - _OVERLAP_SECONDS:
+            floor = max(floor, marks.popleft()[1])
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def expire(control: Control, days: int) -> None:
@@ -90,17 +103,21 @@ async def expire(control: Control, days: int) -> None:
 
 
 async def _page(control: Control, only: Filter, limit: int, past: Position | None, *, newest_first: bool) -> list[Json]:
-    # Only the filters in use go into the SQL, so that each combination gets its own index.
-    given = {name: value for name, value in vars(only).items() if value is not None}
-    conditions = [f"time >= ${at}" if name == "since" else f"{name} = ${at}" for at, name in enumerate(given, 2)]
+    matches, values = _conditions(only)
     if past:
-        conditions.append(f"(time, id) {'<' if newest_first else '>'} (${len(given) + 2}, ${len(given) + 3})")
+        matches += f" and (time, id) {'<' if newest_first else '>'} (${len(values) + 2}, ${len(values) + 3})"
     order = "time desc, id desc" if newest_first else "time, id"
     rows = await control.fetch(
-        f"select * from audit where {' and '.join(conditions) or 'true'} order by {order} limit $1",
-        *(limit, *given.values(), *(past or ())),
+        f"select * from audit where {matches} order by {order} limit $1", limit, *values, *(past or ())
     )
     return [_to_json(row) for row in rows]
+
+
+def _conditions(only: Filter) -> tuple[str, list[object]]:
+    """SQL and its values, from $2 on. Only the filters in use appear, so that each combination gets its own index."""
+    given = {name: value for name, value in vars(only).items() if value is not None}
+    conditions = [f"time >= ${at}" if name == "since" else f"{name} = ${at}" for at, name in enumerate(given, 2)]
+    return " and ".join(conditions) or "true", list(given.values())
 
 
 def _to_json(row: Row) -> Json:

@@ -71,7 +71,7 @@ class Settings(Environment):
     trusted_proxies: Annotated[list[IPv4Network | IPv6Network], NoDecode, Commas] = []
     max_connections: int = Field(100, ge=2)
     max_streams: int = Field(500, ge=1)
-    audit_retention_days: int = Field(0, ge=0)
+    audit_retention_days: int = Field(0, ge=0, le=36_500)
     metrics_token: str | None = Field(None, repr=False)
     otel_endpoint: str | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowercase] = "info"
