@@ -1,12 +1,16 @@
 """Runs the app under uvicorn, in one process or several."""
 
+import multiprocessing
 import os
 import resource
+import signal
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import uvicorn
 from prometheus_client.multiprocess import mark_process_dead
@@ -39,6 +43,18 @@ class _Supervisor(Multiprocess):
         super().terminate_all()
 
 
+def _as_worker(make_app: Callable[[], ASGIApp]) -> ASGIApp:
+    """A worker that outlived a killed supervisor would hold the port against its replacement."""
+
+    def stop_with_supervisor() -> None:
+        if supervisor := multiprocessing.parent_process():
+            supervisor.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=stop_with_supervisor, daemon=True).start()
+    return make_app()
+
+
 def listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server(
@@ -56,7 +72,7 @@ def run(make_app: Callable[[], ASGIApp], listener: socket.socket, workers: int =
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     config = uvicorn.Config(
-        make_app,
+        make_app if workers == 1 else partial(_as_worker, make_app),
         factory=True,
         workers=workers,
         lifespan="on",
