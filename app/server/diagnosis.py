@@ -18,6 +18,7 @@ from app.core.model import Database, Tenant
 from app.core.settings import LOOPBACK_HOSTS, Settings
 from app.server.findings import Finding
 from app.server.storage import open_control, with_storage
+from app.server.telemetry import check_tracing
 from app.tenantdb import registration
 
 _SETTINGS, _CONTROL = "settings", "control database"
@@ -44,6 +45,11 @@ def check_settings(settings: Settings) -> Iterator[Finding]:
     if len(settings.secret_key) > 1:
         message = "GATEPOST_SECRET_KEY holds several keys, so a rotation is unfinished."
         yield Finding("warning", _SETTINGS, message, "Follow the key rotation steps in docs/operations.md.")
+    if settings.otel_endpoint:
+        try:
+            check_tracing(settings.otel_endpoint)
+        except Failure as failure:
+            yield Finding.of(_SETTINGS, failure)
 
 
 async def check_storage(settings: Settings) -> AsyncIterator[Finding]:

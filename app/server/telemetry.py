@@ -1,9 +1,11 @@
 """Each finished call, as a log line, as metrics and, if asked for, as a trace span."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -73,21 +75,30 @@ def metrics() -> bytes:
     return generate_latest(registry)
 
 
-@contextmanager
-def tracing(endpoint: str) -> Iterator[Observer]:
+def check_tracing(endpoint: str) -> None:
+    """Raises unless spans could be sent there. A collector that is down is not an error."""
+    if not re.match(r"https?://[^/]", endpoint):
+        raise invalid("GATEPOST_OTEL_ENDPOINT is not a URL.", "Write it like http://collector:4318.")
     try:
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-        from opentelemetry.propagate import extract
-        from opentelemetry.sdk.resources import Resource
-        from opentelemetry.sdk.trace import TracerProvider
-        from opentelemetry.sdk.trace.export import BatchSpanProcessor
-        from opentelemetry.trace import SpanKind, StatusCode
+        import_module("opentelemetry.exporter.otlp.proto.http.trace_exporter")
     except ImportError:
         raise invalid(
             "GATEPOST_OTEL_ENDPOINT needs the otel extra.", "Install it with `pip install '.[otel]'`."
         ) from None
 
-    provider = TracerProvider(resource=Resource.create({"service.name": "gatepost"}))
+
+@contextmanager
+def tracing(endpoint: str) -> Iterator[Observer]:
+    check_tracing(endpoint)
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.propagate import extract
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    from opentelemetry.trace import SpanKind, StatusCode
+
+    service = os.environ.get("OTEL_SERVICE_NAME") or "gatepost"
+    provider = TracerProvider(resource=Resource.create({"service.name": service}))
     collector = endpoint.rstrip("/").removesuffix("/v1/traces")
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{collector}/v1/traces", timeout=3)))
     tracer = provider.get_tracer("gatepost")
