@@ -8,7 +8,8 @@ RUN python -m venv --without-pip /venv \
 
 FROM python:3.11-slim
 COPY --from=build /venv /venv
-ENV PATH=/venv/bin:$PATH
+# The user below has no home folder for the default to be in.
+ENV PATH=/venv/bin:$PATH GATEPOST_DATA_DIR=/tmp/gatepost
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 10001:10001
 # The image has no PostgreSQL of its own: set GATEPOST_DATABASE_URL and GATEPOST_SECRET_KEY.

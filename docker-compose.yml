@@ -15,7 +15,6 @@ x-gateway: &gateway
   depends_on:
     postgres:
       condition: service_healthy
-  networks: [front, control]
   restart: unless-stopped
   # Calls get 40 s to finish.
   stop_grace_period: 60s
@@ -39,22 +38,32 @@ services:
     networks: [control]
     restart: unless-stopped
 
-  gateway-1: *gateway
-  gateway-2: *gateway
+  # nginx looks their names up only as it starts, so their addresses must outlast a rebuild.
+  gateway-1:
+    <<: *gateway
+    networks:
+      front: {ipv4_address: 172.29.87.11}
+      control:
+  gateway-2:
+    <<: *gateway
+    networks:
+      front: {ipv4_address: 172.29.87.12}
+      control:
 
   proxy:
     image: nginx:1.28
-    ports: ["${HTTPS_PORT:-443}:443"]
-    volumes: ["./deploy/compose-proxy.conf:/etc/nginx/conf.d/default.conf:ro"]
-    secrets: [tls_certificate, tls_key]
+    ports: ["${HTTPS_PORT:-443}:8443"]
+    volumes: ["./deploy/nginx.conf:/etc/nginx/nginx.conf:ro"]
+    secrets:
+      - {source: tls_certificate, target: /etc/nginx/tls/cert.pem}
+      - {source: tls_key, target: /etc/nginx/tls/key.pem}
     depends_on:
       gateway-1:
         condition: service_healthy
       gateway-2:
         condition: service_healthy
     networks:
-      front:
-        ipv4_address: *proxy-address
+      front: {ipv4_address: *proxy-address}
     restart: unless-stopped
 
 secrets:
@@ -67,7 +76,7 @@ networks:
   front:
     ipam:
       config:
-        # The proxy's address is outside the range that other containers draw from.
+        # The fixed addresses are outside the range that other containers draw from.
         - subnet: 172.29.87.0/24
           ip_range: 172.29.87.128/25
           gateway: 172.29.87.1

@@ -55,7 +55,8 @@ spec:
             {{- fail (printf "%s is a secret. Put it in the Secret that existingSecret names." $name) }}
             {{- end }}
             - name: {{ $name | quote }}
-              value: {{ $value | quote }}
+              {{- /* Helm reads numbers as floats, and would write a million as 1e+06. */}}
+              value: {{ ternary (int64 $value) $value (kindIs "float64" $value) | quote }}
             {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http}

@@ -1,0 +1,131 @@
+"""Each file goes through its own tool. None of this needs a container engine or a cluster."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+import yaml
+
+from app.server.run import DRAIN_SECONDS
+from tests.support.tools import ROOT, require
+
+CHART = ROOT / "deploy/helm/gatepost"
+CHART_NEEDS = {
+    "image": {"repository": "registry.example.com/gatepost"},
+    "publicUrl": "https://mcp.example.com",
+    "existingSecret": "gatepost-secrets",
+}
+COMPOSE_NEEDS = {
+    "POSTGRES_PASSWORD": "password",
+    "GATEPOST_SECRET_KEY": "k" * 32,
+    "GATEPOST_PUBLIC_URL": "https://mcp.example.com",
+    "TLS_CERTIFICATE": "./cert.pem",
+    "TLS_KEY": "./key.pem",
+}
+
+
+def tool(program, *arguments, **options):
+    return subprocess.run([require(program), *arguments], text=True, capture_output=True, **options)
+
+
+def output(done):
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def without(mapping, name):
+    return {key: value for key, value in mapping.items() if key != name}
+
+
+def compose(folder, variables):
+    """On a copy, so that a developer's own .env plays no part."""
+    shutil.copy(ROOT / "docker-compose.yml", folder)
+    return tool("docker-compose", "config", "--format=json", cwd=folder, env={"HOME": str(folder), **variables})
+
+
+def render(values):
+    return tool("helm", "template", "team", CHART, "--values", "-", input=json.dumps(values))
+
+
+def by_kind(values):
+    return {each["kind"]: each["spec"] for each in yaml.safe_load_all(output(render(CHART_NEEDS | values)))}
+
+
+@pytest.mark.parametrize("name", COMPOSE_NEEDS)
+def test_compose_has_no_default_secrets(tmp_path, name):
+    done = compose(tmp_path, without(COMPOSE_NEEDS, name))
+    assert done.returncode
+    assert name in done.stderr
+
+
+def test_compose_fits_the_nginx_configuration_that_it_mounts(tmp_path):
+    services = json.loads(output(compose(tmp_path, COMPOSE_NEEDS)))["services"]
+    proxy = services.pop("proxy")
+    [mount], [port] = proxy["volumes"], proxy["ports"]
+    nginx = (ROOT / Path(mount["source"]).relative_to(tmp_path)).read_text()
+    assert f"listen {port['target']} ssl;" in nginx
+    assert [secret["target"] for secret in proxy["secrets"]] == re.findall(r"ssl_certificate\w* (\S+);", nginx)
+    gateways = re.findall(r"server (\S+):8000", nginx)
+    assert sorted(services) == [*gateways, "postgres"]
+    for name in gateways:
+        assert services[name]["environment"]["GATEPOST_TRUSTED_PROXIES"] == proxy["networks"]["front"]["ipv4_address"]
+        assert services[name]["networks"]["front"]["ipv4_address"]
+    assert not any("ports" in service for service in services.values())
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+def test_the_chart_is_valid_kubernetes(tmp_path, is_on):
+    values = CHART_NEEDS | {"ingress": {"enabled": is_on, "tlsSecret": "tls"}, "autoscaling": {"enabled": is_on}}
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    output(tool("helm", "lint", "--strict", CHART, "--values", tmp_path / "values.json"))
+    (tmp_path / "all.yaml").write_text(output(render(values)))
+    assert output(tool("kubernetes-validate", "--strict", tmp_path / "all.yaml")).count("passed") == (5 if is_on else 3)
+
+
+def test_the_chart_probes_drains_and_takes_secrets_by_reference():
+    deployment = by_kind({"settings": {"GATEPOST_MAX_STREAMS": 1_000_000}})["Deployment"]
+    pod = deployment["template"]["spec"]
+    [container] = pod["containers"]
+    assert deployment["replicas"] == 2
+    assert container["image"].endswith(f":{version('gatepost')}")
+    assert container["envFrom"] == [{"secretRef": {"name": "gatepost-secrets"}}]
+    assert {"name": "GATEPOST_MAX_STREAMS", "value": "1000000"} in container["env"]
+    assert container["livenessProbe"]["httpGet"]["path"] == "/healthz"
+    assert container["readinessProbe"]["httpGet"]["path"] == "/readyz"
+    pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
+    assert pod["terminationGracePeriodSeconds"] > pause + DRAIN_SECONDS
+
+
+def test_the_autoscaler_alone_sets_the_replicas_and_the_ingress_serves_the_public_host():
+    specs = by_kind({"autoscaling": {"enabled": True}, "ingress": {"enabled": True}})
+    assert "replicas" not in specs["Deployment"]
+    assert specs["Ingress"]["rules"][0]["host"] == "mcp.example.com"
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        *((without(CHART_NEEDS, name), name) for name in CHART_NEEDS),
+        (CHART_NEEDS | {"settings": {"GATEPOST_SECRET_KEY": "k"}}, "is a secret"),
+    ],
+)
+def test_the_chart_refuses_missing_values_and_inline_secrets(values, complaint):
+    done = render(values)
+    assert done.returncode
+    assert complaint in done.stderr
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = tmp_path / "gatepost.service"
+    shipped = (ROOT / "deploy/gatepost.service").read_text()
+    unit.write_text(shipped.replace("/opt/gatepost/bin", str(Path(sys.executable).parent)))
+    done = tool("systemd-analyze", "verify", unit)
+    output(done)
+    # A misspelled directive is only a warning.
+    assert "gatepost.service" not in done.stderr
+    output(tool("systemd-analyze", "security", "--offline=true", "--threshold=20", unit))
