@@ -16,10 +16,12 @@ _COMMANDS = {
     "db": ("db:commands", "Manage tenants' databases."),
     "member": ("member:commands", "Manage members and their roles."),
     "token": ("token:commands", "Create, list and revoke tokens."),
+    "pack": ("pack:commands", "Manage declared tools, resources and prompts."),
     "approval": ("approval:commands", "Decide on writes that wait for an admin."),
     "audit": ("audit:audit", "Show who ran what."),
     "keys": ("keys:commands", "Rotate keys."),
     "doctor": ("doctor:doctor", "Check the set-up and say what to fix."),
+    "demo": ("demo:commands", "Load the demo's full data set."),
     "migrate": ("migrate:migrate", "Bring the control database up to date."),
 }
 

@@ -40,7 +40,7 @@ def serve(
             # Importing the MCP SDK takes about as long as creating the private PostgreSQL.
             application = background.submit(import_module, "app.server.application")
             settings = stack.enter_context(with_storage(Settings.load()))
-            demo_tokens = asyncio.run(_prepare(settings, demo=demo))
+        demo_tokens = asyncio.run(_prepare(settings, demo=demo))
 
         local_host = "127.0.0.1" if host in {"0.0.0.0", "::"} else f"[{host}]" if ":" in host else host
         url = f"{settings.public_url or f'http://{local_host}:{listener.getsockname()[1]}'}/mcp"

@@ -41,7 +41,11 @@ async def find(control: Control, name: str) -> UUID:
 
 
 async def load(control: Control, ids: Sequence[UUID]) -> dict[UUID, Tenant]:
-    rows = await control.fetch("select * from tenant where id = any($1)", ids)
+    rows = await control.fetch(
+        """select *, array(select definition from pack where tenant_id = t.id order by name) as packs
+           from tenant t where id = any($1)""",
+        ids,
+    )
     owned = await databases.load(control, ids)
     return {
         row["id"]: Tenant(
@@ -52,6 +56,7 @@ async def load(control: Control, ids: Sequence[UUID]) -> dict[UUID, Tenant]:
             writes=row["writes"],
             tasks=row["tasks"],
             suspended=row["suspended"],
+            packs=tuple(row["packs"]),
         )
         for row in rows
     }

@@ -63,6 +63,11 @@ class Tenant:
     writes: WriteMode = "confirm"
     tasks: bool = False
     suspended: bool = False
+    packs: tuple[str, ...] = field(default=(), repr=False)
+    """Each in its stored form."""
+
+    def can_write(self, database: Database) -> bool:
+        return self.writes != "off" and bool(database.write_url)
 
     def database(self, name: str | None) -> Database:
         for database in self.databases:

@@ -15,8 +15,36 @@ READ_ONLY: Json = {"readOnlyHint": True, "openWorldHint": False}
 ADDITIVE: Json = {"destructiveHint": False, "openWorldHint": False}
 DESTRUCTIVE: Json = {"destructiveHint": True, "openWorldHint": False}
 
+# Cursor drops a tool unless its name and the server's, "gatepost", stay under 60 characters together.
+MAX_TOOL_NAME = 50
+BUILT_IN_SCHEMES = frozenset({"pg", "task", "upstream"})
+BUILT_IN_TOOLS = frozenset(
+    {
+        *("whoami", "query", "describe_schema", "execute"),
+        *("create_task", "list_tasks", "get_task", "claim_task", "renew_lease"),
+        *("add_artifact", "handoff_task", "complete_task", "review_task"),
+    }
+)
+
+Access = Scope | Callable[[frozenset[Scope]], Scope | None] | None
+"""The scope that something needs, or a rule that names the one which a caller lacks."""
+
 Completer = Callable[[Call, str, str], Awaitable[Sequence[str]]]
 """Given an argument's name and what was typed so far, the values to suggest."""
+
+
+def all_of(*needed: Scope) -> Access:
+    return lambda held: next((scope for scope in needed if scope not in held), None)
+
+
+def any_of(*enough: Scope) -> Access:
+    return lambda held: enough[0] if held.isdisjoint(enough) else None
+
+
+def lacking(access: Access, held: frozenset[Scope]) -> Scope | None:
+    if callable(access):
+        return access(held)
+    return None if access in held else access
 
 
 def text_result(text: str) -> Json:
@@ -38,7 +66,7 @@ class Tool:
     parameters: Sequence[Parameter]
     run: Callable[[Call, Json], Awaitable[Json | Change]]
     """A tool that returns a Change must have CONFIRM among its parameters."""
-    scope: Scope | None
+    scope: Access
     annotations: Json
 
     @cached_property
@@ -69,7 +97,7 @@ class Resource:
     name: str
     description: str
     read: Callable[[Call, Json], Awaitable[Json]]
-    scope: Scope | None
+    scope: Access
     mime_type: str = "text/plain"
     instances: Callable[[Call], Awaitable[Sequence[Json]]] | None = None
     """For a template, the variables of each instance to list."""
@@ -95,7 +123,7 @@ class Prompt:
     description: str
     parameters: Sequence[Parameter]
     render: Callable[[Call, Json], Awaitable[Json]]
-    scope: Scope | None
+    scope: Access
     complete: Completer | None = None
 
     @cached_property

@@ -13,7 +13,7 @@ from app.core.codec import Json
 from app.core.errors import ProtocolError, not_found
 from app.core.events import Event, Events
 from app.core.model import Caller, Scope, Tenant
-from app.core.offer import Feature, Offering, Prompt, Resource, Tool
+from app.core.offer import Feature, Offering, Prompt, Resource, Tool, lacking
 
 T = TypeVar("T", bound=Offering)
 Section = Literal["tools", "prompts", "resources", "resourceTemplates"]
@@ -99,10 +99,10 @@ class Menus:
 
 
 def _may_use(caller: Caller, offering: Offering) -> bool:
-    return offering.scope is None or offering.scope in caller.scopes
+    return not lacking(offering.scope, caller.scopes)
 
 
 def _authorized(caller: Caller, offering: T) -> T:
-    if offering.scope:
-        caller.require(offering.scope)
+    if scope := lacking(offering.scope, caller.scopes):
+        caller.require(scope)
     return offering

@@ -2,22 +2,26 @@
 
 import getpass
 import secrets
+from collections.abc import Sequence
+from dataclasses import replace
 from uuid import uuid4
 
 from app.core.audit import AuditRecord
 from app.core.background import every, finish_detached
 from app.core.change import Entry
-from app.core.dsn import parse_dsn
-from app.core.errors import invalid
 from app.core.events import Events
 from app.core.keyring import Keyring
 from app.core.log import configure_logging, log
-from app.core.model import Caller, Database, Limits, Scope, Tenant
+from app.core.model import Caller, Scope
 from app.core.settings import LocalSettings
 from app.gateway.confirmation import Confirmations
 from app.gateway.menu import Menus
 from app.gateway.notices import Notices
 from app.gateway.pipeline import Pipeline
+from app.packs.feature import PackFeature
+from app.packs.file import PackFile
+from app.packs.trial import try_pack
+from app.server.local_tenant import local_tenant
 from app.sql.feature import SqlFeature
 from app.tenantdb.pools import Pools
 from app.tenantdb.source import Sources
@@ -51,20 +55,20 @@ class _AuditToStderr:
         log.info("call", method=record.method, tool=record.tool, outcome=record.outcome, rows=record.rows)
 
 
-async def serve_stdio(settings: LocalSettings) -> None:
-    if not settings.database_url:
-        raise invalid("DATABASE_URL is not set.", "Set it to postgresql://USER:PASSWORD@HOST:5432/DATABASE.")
+async def serve_stdio(settings: LocalSettings, pack_files: Sequence[str] = ()) -> None:
+    tenant = local_tenant(settings)
     configure_logging("info")
-    user = getpass.getuser()
-    url = parse_dsn(settings.database_url, default_user=user).url
-    database = Database("main", url, url if settings.dangerously_allow_write_ops else None, allow_privileged=True)
-    tenant = Tenant(uuid4(), "local", Limits(actor_rate=0, tenant_rate=0), (database,))
-    scopes = {Scope.DB_READ, Scope.PACKS, *([Scope.DB_WRITE] if database.write_url else [])}
-    caller = Caller(tenant, user, uuid4(), frozenset(scopes), "stdio")
+    for name in pack_files:
+        trial = await try_pack(PackFile.open(name), tenant)
+        tenant = replace(tenant, packs=(*tenant.packs, trial.pack.stored()))
+        for note in trial.notes:
+            log.info(note)
+    scopes = {Scope.DB_READ, Scope.PACKS, *([Scope.DB_WRITE] if settings.dangerously_allow_write_ops else [])}
+    caller = Caller(tenant, getpass.getuser(), uuid4(), frozenset(scopes), "stdio")
 
     events, pools = Events(), Pools(2 * tenant.limits.connections)
     sources = Sources(pools)
-    menus = Menus([SqlFeature(sources)], events)
+    menus = Menus([SqlFeature(sources), PackFeature(sources)], events)
     keyring = Keyring([secrets.token_hex()])
     pipeline = Pipeline(
         menus=menus,

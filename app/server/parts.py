@@ -21,6 +21,7 @@ from app.gateway.menu import Menus
 from app.gateway.notices import Notices
 from app.gateway.pipeline import Pipeline
 from app.identity.authenticator import Authenticator
+from app.packs.feature import PackFeature
 from app.server import telemetry
 from app.server.storage import open_control
 from app.sql.feature import SqlFeature
@@ -58,7 +59,7 @@ async def running_parts(
         observers: list[telemetry.Observer] = [telemetry.log_call, telemetry.count_call]
         if settings.otel_endpoint:
             observers.append(stack.enter_context(telemetry.tracing(settings.otel_endpoint)))
-        menus = Menus([SqlFeature(sources), *(make(events) for make in extra_features)], events)
+        menus = Menus([SqlFeature(sources), PackFeature(sources), *(make(events) for make in extra_features)], events)
         pipeline = Pipeline(
             menus=menus,
             notices=Notices(menus, events, settings.max_streams),

@@ -107,7 +107,7 @@ class SqlFeature:
         ]
 
     def offer(self, tenant: Tenant) -> Sequence[Offering]:
-        is_writable = tenant.writes != "off" and any(database.write_url for database in tenant.databases)
+        is_writable = any(map(tenant.can_write, tenant.databases))
         return [
             *self._reading,
             *([self._execute_tool] if is_writable else ()),

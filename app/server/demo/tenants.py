@@ -1,27 +1,44 @@
 """Creates the demo's databases, roles, tenants and tokens. A second run keeps what the first made."""
 
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from datetime import timedelta
-from importlib.resources import files
+from typing import Any, NamedTuple
 
 import asyncpg
 
-from app.control import tenants, tokens
+from app.control import members, tenants, tokens
 from app.control.database import Control
 from app.control.login import log_in
+from app.core.dsn import Dsn
 from app.core.errors import Code, Failure
-from app.core.model import Database
+from app.core.model import Database, Role
+from app.packs import store
+from app.packs.file import PackFile
+from app.server.demo import data
 from app.tenantdb import registration
 
 ACTOR = "demo"
 TOKEN_LIFE = timedelta(days=7)
-_DATA = {"demo-realty": "listings.sql", "demo-shop": "orders.sql"}
+
+
+class DemoTenant(NamedTuple):
+    name: str
+    load: Callable[["asyncpg.Connection[Any]"], Awaitable[None]]
+    pack: str
+    role: Role
+
+
+REALTY = DemoTenant("demo-realty", data.load_listings, "real-estate", "reader")
+SHOP = DemoTenant("demo-shop", data.load_orders, "orders", "writer")
 
 
 async def set_up(control: Control) -> dict[str, str]:
     """A new token for each demo tenant."""
     try:
-        return {name: await _tenant(control, name, script) for name, script in _DATA.items()}
+        return {demo.name: await _token(control, demo) for demo in (REALTY, SHOP)}
     except asyncpg.InsufficientPrivilegeError:
         raise Failure(
             Code.FORBIDDEN,
@@ -30,21 +47,39 @@ async def set_up(control: Control) -> dict[str, str]:
         ) from None
 
 
-async def _tenant(control: Control, name: str, script: str) -> str:
-    dsn = replace(control.dsn, dbname=f"gatepost_{name.replace('-', '_')}")
+async def owner_dsn(control: Control, demo: DemoTenant) -> Dsn:
+    """The control database's own login to the tenant's database, which is created if it is missing."""
+    dsn = replace(control.dsn, dbname=f"gatepost_{demo.name.replace('-', '_')}")
     if not await control.value("select true from pg_database where datname = $1", dsn.dbname):
         await control.script(f"create database {dsn.dbname}")
-    owner = await log_in(dsn)
-    try:
-        if not await owner.fetchval("select true from pg_tables where schemaname = 'public'"):
-            await owner.execute(f"revoke all on database {dsn.dbname} from public")
-            await owner.execute((files(__package__) / script).read_text(encoding="utf-8"))
-    finally:
-        await owner.close()
+    await control.script(f"revoke all on database {dsn.dbname} from public")
+    return dsn
 
-    if not await control.value("select true from tenant where name = $1", name):
-        await tenants.add(control, name)
-    tenant = await tenants.get(control, name)
+
+async def _token(control: Control, demo: DemoTenant) -> str:
+    if not await control.value("select true from tenant where name = $1", demo.name):
+        await tenants.add(control, demo.name)
+    tenant = await tenants.get(control, demo.name)
     if not tenant.databases:
-        await registration.add(control, tenant, Database("main", dsn.url), provision=True)
+        dsn = await owner_dsn(control, demo)
+        async with AsyncExitStack() as stack:
+            owner = await log_in(dsn)
+            stack.push_async_callback(owner.close)
+            if not await owner.fetchval("select true from pg_tables where schemaname = 'public'"):
+                await demo.load(owner)
+            write_url = await _writer(owner, dsn) if demo.role == "writer" else None
+        await registration.add(control, tenant, Database("main", dsn.url, write_url), provision=True)
+    if not tenant.packs:
+        await store.add(control, [demo.name], PackFile.open(demo.pack))
+    await members.add_if_missing(control, tenant.id, ACTOR, demo.role)
     return await tokens.create(control, tenant.id, ACTOR, life=TOKEN_LIFE, label="demo")
+
+
+async def _writer(owner: "asyncpg.Connection[Any]", dsn: Dsn) -> str:
+    role, password = f"gatepost_demo_writer_{secrets.token_hex(4)}", secrets.token_hex(24)
+    await owner.execute(
+        f"""create role {role} login password '{password}';
+            grant connect on database {dsn.dbname} to {role};
+            grant select, insert, update, delete on all tables in schema public to {role}"""
+    )
+    return replace(dsn, user=role, password=password).url

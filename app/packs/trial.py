@@ -1,0 +1,108 @@
+"""Tries a pack against one tenant: its other names, and its real database. No statement is run."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from app.core.errors import Code, Failure, invalid
+from app.core.model import Tenant
+from app.packs.definition import Pack, ToolSpec
+from app.packs.file import PackFile, Problem, Sql, public_name
+from app.packs.statements import Site, guarded
+from app.tenantdb import transaction
+from app.tenantdb.connection import Connection, Step
+from app.tenantdb.errors import statement_failed
+from app.tenantdb.guard import DATA_CHANGES
+from app.tenantdb.pools import Pools
+from app.tenantdb.source import Source, Sources
+
+_ABSENT = frozenset({"42P01", "42883", "3F000"})
+_NOT_PERMITTED = "42501"
+_TYPES = """select json_build_array(typcategory, format_type(oid, null))
+            from unnest($1::oid[]) with ordinality as wanted(oid, n) join pg_type using (oid) order by n"""
+# PostgreSQL's type categories that can take each declared type. A string can spell anything but a list.
+_CATEGORIES = {"integer": "NSPU", "number": "NSPU", "boolean": "BSP", "date": "DSP", "list": "A"}
+
+
+class Trial(NamedTuple):
+    pack: Pack
+    """Without the optional tools that this database cannot serve."""
+    notes: list[str]
+
+
+async def try_pack(file: PackFile, tenant: Tenant) -> Trial:
+    pools = Pools(2)
+    site = Site.of(file.pack, tenant, Sources(pools))
+    source = site.sources.get(tenant, site.database.name)
+    problems, notes, left_out = list(_clashes(file.pack, tenant)), [], set()
+    try:
+        for sql in file.statements():
+            name = sql.owner.name
+            try:
+                if await _prepare(sql, site, source) and not tenant.can_write(site.database):
+                    notes.append(f"{name} writes, so it is hidden until {tenant.name} has a write URL and writes on.")
+            except Failure as failure:
+                if failure.code in {Code.DATABASE_UNAVAILABLE, Code.FORBIDDEN}:
+                    raise
+                if (
+                    isinstance(sql.owner, ToolSpec)
+                    and sql.owner.optional
+                    and failure.details.get("sqlstate") in _ABSENT
+                ):
+                    left_out.add(name)
+                    notes.append(f"{name} is left out for {tenant.name}: {failure.message}.")
+                else:
+                    problems.append(sql.problem(failure))
+    finally:
+        await pools.close_idle(0)
+    if problems:
+        raise file.refusal(problems)
+    tools = [tool for tool in file.pack.tools if tool.name not in left_out]
+    return Trial(file.pack.model_copy(update={"tools": tools}), notes)
+
+
+def _clashes(pack: Pack, tenant: Tenant) -> Iterator[Problem]:
+    others = [other for other in map(Pack.model_validate_json, tenant.packs) if other.name != pack.name]
+    owners = {public_name(*entry): other.name for other in others for entry in other.entries()}
+    for place, entry in pack.entries():
+        if (name := public_name(place, entry)) in owners:
+            yield Problem(place, f"{tenant.name}'s pack {owners[name]} already has {name[1]}. Rename it.")
+
+
+async def _prepare(sql: Sql, site: Site, source: Source) -> bool:
+    """Returns whether the statement writes."""
+    statement = guarded(sql.text)
+    writes = statement.kind in DATA_CHANGES
+    on_write_role = writes and bool(site.database.write_url)
+    rules = replace(site.rules, allowed=site.rules.allowed | {"pg_catalog.nextval"}) if writes else site.rules
+
+    async def prepare(connection: Connection) -> list[int]:
+        try:
+            await source.judge(connection, statement, rules, writes=on_write_role)
+        except Failure as refused:
+            if refused.code is Code.READ_ONLY:
+                refused.hint = "If it is safe, name it under `allow` at the top of the pack."
+            raise
+        described = await connection.describe(statement.sql, source.deadline)
+        if described.error:
+            raise statement_failed(described.error)
+        if statement.kind == "SelectStmt" or on_write_role:
+            # Preparing does not check privileges. Planning does.
+            explain = Step(f"explain {statement.sql}", [None] * len(sql.parameters))
+            planned = await connection.exchange(
+                [transaction.BEGIN_READ, *connection.pinned(), explain], source.deadline
+            )
+            await connection.exchange([transaction.ROLLBACK], source.deadline)
+            if planned.error and planned.error.sqlstate == _NOT_PERMITTED:
+                raise invalid(planned.error.message, "Grant it to the database's role. `gatepost db check` names that.")
+        return list(described.parameter_types)
+
+    types = await source.fetch_json(_TYPES, await source.use(prepare, writes=on_write_role))
+    for number, (parameter, (category, type_name)) in enumerate(zip(sql.parameters, types, strict=True), 1):
+        fits = category != "A" if parameter.type == "string" else category in _CATEGORIES[parameter.type]
+        if not fits and type_name not in {"json", "jsonb"}:
+            raise invalid(
+                f"{parameter.name} is declared as {parameter.type}, and the statement uses ${number} as {type_name}",
+                "Check the order of the parameters, or add a cast.",
+            )
+    return writes
