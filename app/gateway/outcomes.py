@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime
+from http import HTTPStatus
 
 from mcp_types import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, SERVER_INFO_META_KEY
 from mcp_types.methods import CACHEABLE_METHODS
@@ -44,7 +45,9 @@ def internal_error(call: Call) -> ProtocolError:
 
 
 def outcome_of(error: ProtocolError) -> str:
-    return Code.NOT_FOUND if error.code == METHOD_NOT_FOUND else Code.INVALID_ARGUMENTS
+    if error.code == METHOD_NOT_FOUND or error.status == HTTPStatus.NOT_FOUND:
+        return Code.NOT_FOUND
+    return Code.TOO_LARGE if error.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE else Code.INVALID_ARGUMENTS
 
 
 def audit_record(call: Call, outcome: str) -> AuditRecord:

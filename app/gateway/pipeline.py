@@ -72,6 +72,10 @@ class Pipeline:
             raise answer
         return outcomes.for_era(call, answer)
 
+    async def refuse(self, call: Call, error: ProtocolError) -> None:
+        """Record a request that its transport turned away."""
+        await self._record(call, outcomes.outcome_of(error))
+
     async def _run(self, call: Call) -> tuple[Json, str]:
         """Validate, authorize, limit, run and confirm. Returns the result and its outcome."""
         _validate(call)

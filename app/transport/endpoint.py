@@ -25,6 +25,10 @@ MAX_BATCH = 50
 _RETRY_SECONDS = 2
 
 
+class _Audited(ProtocolError):
+    """It came out of the pipeline, which has recorded it."""
+
+
 @dataclass
 class Endpoint:
     pipeline: Pipeline
@@ -39,14 +43,18 @@ class Endpoint:
         try:
             self.origins.check(exchange.headers)
             caller = await self.authenticator.authenticate(exchange.headers.get("authorization"))
-            client = _handshake_client(exchange, caller)
             if exchange.method != "POST":
-                return await self._stream(exchange, caller, client)
-            message = jsonrpc.decode(await exchange.body())
-            if type(message) is list:
-                reply: object = await self._batch(exchange, caller, client, message)
-            else:
-                reply = await self._receive(exchange, caller, client, jsonrpc.check(message))
+                return await self._stream(exchange, caller, _handshake_client(exchange, caller))
+            try:
+                message = jsonrpc.decode(await exchange.body())
+                client = _handshake_client(exchange, caller)
+                if type(message) is list:
+                    reply: object = await self._batch(exchange, caller, client, message)
+                else:
+                    reply = await self._receive(exchange, caller, client, jsonrpc.check(message))
+            except ProtocolError as refused:
+                await self._audit_refusal(exchange, caller, message, refused)
+                raise
             return await exchange.finish(reply, 200 if reply else 202)
         except ClientGone:
             return await exchange.finish(None, 503)
@@ -98,7 +106,27 @@ class Endpoint:
             self._address(exchange),
             exchange.headers,
         )
-        return jsonrpc.success(call.id, await channel.supervise(call.id, self.pipeline.serve(call)))
+        try:
+            return jsonrpc.success(call.id, await channel.supervise(call.id, self.pipeline.serve(call)))
+        except ProtocolError as error:
+            raise _Audited(error.code, error.message, error.data, status=error.status) from None
+
+    async def _audit_refusal(self, exchange: Exchange, caller: Caller, message: Any, error: ProtocolError) -> None:
+        """Record as much as can be read of a message that never reached the pipeline."""
+        if isinstance(error, _Audited):
+            return
+        method, params = (message.get("method"), message.get("params")) if type(message) is dict else (None, None)
+        client = Client(jsonrpc.OLDEST_VERSION, exchange.headers.get("user-agent"), {})
+        call = Call(
+            caller,
+            client,
+            self._channel(exchange, caller, client),
+            method if type(method) is str else exchange.method,
+            params if type(params) is dict else {},
+            request_id=exchange.request_id,
+            address=self._address(exchange),
+        )
+        await self.pipeline.refuse(call, error)
 
     async def _pass_on(self, caller: Caller, client: Client, message: Json) -> Any:
         if "method" not in message:
@@ -119,6 +147,7 @@ class Endpoint:
             try:
                 replies.append(await self._receive(exchange, caller, client, jsonrpc.check(message), in_batch=True))
             except ProtocolError as error:
+                await self._audit_refusal(exchange, caller, message, error)
                 replies.append(jsonrpc.failure(jsonrpc.id_of(message), error))
         return [reply for reply in replies if reply] or None
 
