@@ -1,0 +1,78 @@
+"""Gatepost from this checkout, with authentication, the guard, limits and durable audit all on."""
+
+import asyncio
+import secrets
+import sys
+from datetime import datetime
+from pathlib import Path
+
+import yaml
+
+from app.control import tenants, tokens
+from app.core.codec import Json
+from app.core.model import Database
+from app.core.settings import Settings
+from app.server.storage import ready_control
+from app.tenantdb import registration
+from bench.client import Request, tool
+from bench.postgres import CONTROL, DATA
+from bench.process import run
+from bench.servers.base import LOOKUP_DESCRIPTION, LOOKUP_NAME, LOOKUP_PARAMETER, LOOKUP_STATEMENT, Server, Site
+
+TENANT = "bench"
+# High enough never to refuse a call, but not 0, which would skip the limiter.
+_LIMITS = {"actor_rate": 6_000_000, "tenant_rate": 6_000_000, "max_result_bytes": 1_000_000}
+_GATEPOST = (sys.executable, "-m", "app")
+
+
+class Gatepost(Server):
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._database_url = site.postgres.admin_url(CONTROL)
+        self._secret_key = secrets.token_hex(32)
+        self._variables = {
+            "GATEPOST_DATABASE_URL": self._database_url,
+            "GATEPOST_SECRET_KEY": self._secret_key,
+            "PYTHONPATH": str(Path(__file__).parents[2]),
+        }
+        [self.token] = self.add_tenants(TENANT)
+        self._launch([*_GATEPOST, "serve", "--port", self.port, "--workers", site.workers], self._variables)
+
+    def query(self, statement: str, rows: int) -> Request:
+        return tool("query", statement=statement, max_rows=rows)
+
+    def schema(self) -> Request:
+        return tool("describe_schema")
+
+    def declare_lookup(self) -> None:
+        lookup = {"name": LOOKUP_NAME, "description": LOOKUP_DESCRIPTION, "statement": LOOKUP_STATEMENT}
+        self.add_pack(TENANT, {"name": "orders", "tools": [lookup | {"parameters": [LOOKUP_PARAMETER]}]})
+
+    def audited_since(self, start: datetime) -> int:
+        return int(
+            self.site.postgres.sql(CONTROL, f"select count(*) from audit where time >= '{start}' and outcome = 'ok'")
+        )
+
+    def cli(self, *arguments: str | Path) -> str:
+        return run([*_GATEPOST, *arguments], self._variables, cwd=self.site.folder)
+
+    def add_pack(self, tenant: str, pack: Json) -> None:
+        file = self.site.folder / f"{pack['name']}.yaml"
+        file.write_text(yaml.safe_dump(pack))
+        self.cli("pack", "add", tenant, file)
+
+    def add_tenants(self, *names: str) -> list[str]:
+        """A reader's token for each. Every tenant gets its own login and pool, to the same data."""
+        return asyncio.run(self._add_tenants(names))
+
+    async def _add_tenants(self, names: tuple[str, ...]) -> list[str]:
+        # The functions behind the CLI, since a thousand tenants would take four thousand commands.
+        settings = Settings.model_construct(database_url=self._database_url, secret_key=[self._secret_key])
+        database, created = Database("main", self.site.postgres.admin_url(DATA)), []
+        async with ready_control(settings) as control:
+            for name in names:
+                tenant_id = await tenants.add(control, name)
+                await tenants.change(control, tenant_id, limits=_LIMITS)
+                await registration.add(control, await tenants.get(control, name), database, provision=True)
+                created.append(await tokens.create(control, tenant_id, "agent"))
+        return created
