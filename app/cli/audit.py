@@ -8,6 +8,7 @@ from app.control import audit as audit_log
 from app.control.names import fold
 from app.core.codec import Json, dumps
 from app.core.durations import parse_duration
+from app.core.errors import invalid
 
 _COLUMNS = ("time", "tenant", "actor", "call", "outcome", "rows", "ms", "arguments")
 _ARGUMENT_CHARS = 200
@@ -18,7 +19,7 @@ async def audit(
     tenant: str | None = None,
     actor: str | None = None,
     since: str | None = None,
-    limit: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 100,
+    limit: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=1_000_000))] = 100,
     follow: bool = False,
     as_json: AsJson = False,
 ) -> None:
@@ -31,6 +32,8 @@ async def audit(
         limit: How many. 0 exports all of them, as JSON Lines.
         follow: Keep printing new records.
     """
+    if follow and not limit:
+        raise invalid("--limit 0 exports the log and ends, so it cannot --follow.", "Leave one of them out.")
     start = datetime.now(UTC) - parse_duration(since) if since else None
     only = audit_log.Filter(tenant=tenant and fold(tenant), actor=actor and fold(actor), since=start)
     async with connected() as control:

@@ -1,5 +1,6 @@
 """What commands share: results go to stdout, and messages to stderr."""
 
+import os
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -22,7 +23,11 @@ Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Do not ask first.")]
 
 @asynccontextmanager
 async def connected() -> AsyncIterator[Control]:
-    with with_storage(Settings.load()) as settings:
+    given = Settings.load()
+    if not given.database_url and not os.path.lexists(given.data_dir):
+        # Someone who forgot the variable would otherwise wonder where their tenants went.
+        say(f"GATEPOST_DATABASE_URL is not set, so a private PostgreSQL is being created in {given.data_dir}.")
+    with with_storage(given) as settings:
         async with ready_control(settings) as control:
             yield control
 

@@ -74,7 +74,8 @@ class Control:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Self]:
-        async with self._connection() as connection, connection.transaction():
+        """Whatever the server's default isolation, a statement after a lock sees what its last holder did."""
+        async with self._connection() as connection, connection.transaction(isolation="read_committed"):
             inside = type(self)(self.dsn, self.keyring, self._pool, self._timeout)
             inside._pinned = connection
             yield inside
@@ -96,6 +97,10 @@ class Control:
             raise ControlUnavailable(str(error)) from error
         except asyncpg.CharacterNotInRepertoireError:
             raise Failure(Code.INVALID_ARGUMENTS, "Text cannot hold a NUL character.", "Remove it.") from None
+        except asyncpg.DataError as error:
+            if isinstance(error.__cause__, UnicodeError):
+                raise Failure(Code.INVALID_ARGUMENTS, "That is not valid UTF-8 text.", "Type it again.") from None
+            raise
 
 
 async def connect_to_control(dsn: Dsn, **options: Any) -> "asyncpg.Connection[Row]":

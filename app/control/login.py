@@ -37,6 +37,8 @@ def _reason(error: Exception) -> str:
             return f"its certificate was not accepted ({error.verify_message.rstrip('.')})"
         case ConnectionRefusedError() | FileNotFoundError():
             return "nothing is listening at its address"
+        case asyncpg.ConnectionDoesNotExistError():
+            return "the server at its address hung up, and may not be PostgreSQL"
         case OSError(strerror=str(text)):
             return text
         case _:

@@ -3,6 +3,8 @@
 import hashlib
 from pathlib import Path
 
+import asyncpg
+
 from app.control.database import Control
 from app.core.errors import Code, Failure
 
@@ -14,13 +16,25 @@ MIGRATIONS = _HERE / "migrations" if (_HERE / "migrations").is_dir() else _HERE.
 async def migrate(control: Control, folder: Path = MIGRATIONS) -> list[str]:
     """Returns the names of the migrations that this call applied."""
     scripts = {path.stem: path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.sql"))}
-    if not await _pending(control, scripts):
-        return []
+    try:
+        return await _apply(control, scripts) if await _pending(control, scripts) else []
+    except asyncpg.InsufficientPrivilegeError as error:
+        raise _failed(
+            f"The control database's role cannot migrate it: {error.args[0]}.",
+            "Make that role the database's owner, with ALTER DATABASE ... OWNER TO.",
+        ) from None
+    except asyncpg.DuplicateTableError as error:
+        raise _failed(
+            f"The control database holds another application's tables: {error.args[0]}.",
+            "Point GATEPOST_DATABASE_URL at an empty database.",
+        ) from None
+
+
+async def _apply(control: Control, scripts: dict[str, str]) -> list[str]:
     async with control.transaction() as transaction:
         await transaction.script("select pg_advisory_xact_lock(hashtextextended('gatepost migrations', 0))")
         if await transaction.value("show server_encoding") != "UTF8":
-            raise Failure(
-                Code.DATABASE_UNAVAILABLE,
+            raise _failed(
                 "The control database's encoding is not UTF8.",
                 "Make it with CREATE DATABASE ... ENCODING 'UTF8' TEMPLATE template0.",
             )
@@ -41,8 +55,7 @@ async def _pending(control: Control, scripts: dict[str, str]) -> list[str]:
     applied = {row[0]: row[1] for row in await control.fetch("select name, checksum from gatepost_migration")}
     for name in applied.keys() & scripts.keys():
         if applied[name] != _checksum(scripts[name]):
-            raise Failure(
-                Code.DATABASE_UNAVAILABLE,
+            raise _failed(
                 f"Migration {name} differs from the one that was applied to the control database.",
                 "Reinstall Gatepost from an unmodified release.",
             )
@@ -51,3 +64,7 @@ async def _pending(control: Control, scripts: dict[str, str]) -> list[str]:
 
 def _checksum(script: str) -> str:
     return hashlib.sha256(script.encode()).hexdigest()
+
+
+def _failed(message: str, hint: str) -> Failure:
+    return Failure(Code.DATABASE_UNAVAILABLE, message, hint)

@@ -1,12 +1,13 @@
-"""What may be a name. Letter case and outer spaces never tell two names apart."""
+"""What may be a name. Letter case, outer spaces and the way an accent is encoded never tell two names apart."""
 
 import re
+import unicodedata
 
 from app.core.errors import invalid
 
 
 def fold(name: str) -> str:
-    return name.strip().lower()
+    return unicodedata.normalize("NFC", name.strip().lower())
 
 
 def check_name(kind: str, name: str) -> str:

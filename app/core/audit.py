@@ -42,7 +42,8 @@ def label(text: object) -> str | None:
     """A client's text, made fit to store: PostgreSQL refuses NUL."""
     if not isinstance(text, str):
         return None
-    return _SECRET.sub("[redacted]", text[:MAX_LABEL_CHARS]).replace("\0", "\ufffd")
+    # Redacted first, or a secret that the cut shortens would no longer be recognised.
+    return _SECRET.sub("[redacted]", text)[:MAX_LABEL_CHARS].replace("\0", "\ufffd")
 
 
 def stored_arguments(arguments: Any) -> str | None:

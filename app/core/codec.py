@@ -2,7 +2,8 @@
 
 import json
 import re
-from decimal import Decimal
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import orjson
@@ -10,7 +11,9 @@ import orjson
 Json = dict[str, Any]
 
 MAX_DEPTH = 64
-_MANY_DIGITS = re.compile(rb"[0-9.]{16}")
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+# A float keeps 15 digits, and fewer when it is tiny.
+_MAY_ROUND = re.compile(rb"[0-9](?:[0-9.]{15}|[eE]-[0-9]{3})")
 
 
 def dumps(value: Any) -> str:
@@ -25,10 +28,14 @@ def loads(data: bytes) -> Any:
     """
     value = orjson.loads(data)
     if data.count(b"[") + data.count(b"{") > MAX_DEPTH and _is_too_deep(value):
-        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
-    if _MANY_DIGITS.search(data):
+        raise ValueError(_TOO_DEEP)
+    if not _MAY_ROUND.search(data):
+        return value
+    try:
         return json.loads(data, parse_int=_exact_int, parse_float=_exact_float)
-    return value
+    except RecursionError:
+        # A repeated key hides its first value from the check above.
+        raise ValueError(_TOO_DEEP) from None
 
 
 def _exact_int(text: str) -> int | orjson.Fragment:
@@ -36,7 +43,10 @@ def _exact_int(text: str) -> int | orjson.Fragment:
 
 
 def _exact_float(text: str) -> float | orjson.Fragment:
-    return float(text) if Decimal(repr(float(text))) == Decimal(text) else orjson.Fragment(text)
+    with suppress(InvalidOperation):  # An exponent beyond even Decimal.
+        if Decimal(repr(float(text))) == Decimal(text):
+            return float(text)
+    return orjson.Fragment(text)
 
 
 def _is_too_deep(value: Any) -> bool:

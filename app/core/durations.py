@@ -9,7 +9,8 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800, "y": 31_536_0
 
 
 def parse_duration(text: str) -> timedelta:
-    match = re.fullmatch(r"([0-9]{1,9}) *([smhdwy])", text.strip().lower())
-    if not match or not 0 < (seconds := int(match[1]) * _SECONDS[match[2]]) <= 100 * _SECONDS["y"]:
+    # No capital M, which many tools take for months.
+    match = re.fullmatch(r"([0-9]{1,9}) *([smhdwySHDWY])", text.strip())
+    if not match or not 0 < (seconds := int(match[1]) * _SECONDS[match[2].lower()]) <= 100 * _SECONDS["y"]:
         raise invalid(f"{text!r} is not a duration.", "Write it like 30s, 15m, 12h, 90d, 2w or 1y.")
     return timedelta(seconds=seconds)

@@ -1,21 +1,24 @@
 """A PostgreSQL of the gateway's own, for when no control database is configured.
 
-It listens on a socket only. The first process that needs it starts it, and the last one stops it.
+It listens on a socket only. The first process that needs it starts it, any of them starts it again if it dies,
+and the last one stops it.
 """
 
 import fcntl
 import hashlib
 import os
 import pwd
+import re
 import secrets
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -32,16 +35,23 @@ _FOLDERS = (
 _INSTALL = "with `apt install postgresql` or `brew install postgresql@17`, or set GATEPOST_DATABASE_URL"
 _SOCKET = ".s.PGSQL.5432"
 _MAX_SOCKET_PATH = 100
+_OLDEST_MAJOR = 14
 _WAIT_SECONDS = 120
+_WATCH_SECONDS = 1
+_RETRY_PAUSES = (0.5, 1, 2)
 
 
-def find_binaries(major: str | None = None) -> Path:
-    on_path = [Path(found).resolve().parent for name in ("initdb", "pg_config") if (found := shutil.which(name))]
+def find_binaries(major: int | None = None) -> Path:
+    # An environment's own programs count even when it is not activated.
+    path = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+    found = filter(None, (shutil.which(name, path=path) for name in ("initdb", "pg_config")))
+    on_path = [Path(program).resolve().parent for program in found]
     installed = [folder for pattern in _FOLDERS for folder in sorted(Path("/").glob(pattern), reverse=True)]
     for folder in (*on_path, *installed):
-        if (folder / "initdb").exists() and (major is None or _major_version(folder) == major):
+        version = _major_version(folder)
+        if version >= _OLDEST_MAJOR and major in {None, version}:
             return folder
-    raise _failed(f"PostgreSQL {major or '14 or later'} is not installed.", f"Install it {_INSTALL}.")
+    raise _failed(f"PostgreSQL {major or f'{_OLDEST_MAJOR} or later'} is not installed.", f"Install it {_INSTALL}.")
 
 
 def stored_secret(path: Path) -> str:
@@ -79,12 +89,11 @@ class PrivatePostgres:
                 password, key = (stored_secret(self._folder / name) for name in ("password", "secret_key"))
                 if not self._data.exists():
                     self._create()
-                self._make_own_folder(self._sockets)
-                if not self._is_listening():
-                    self._start()
+                self._ensure_running()
                 fcntl.flock(users, fcntl.LOCK_SH)
             try:
-                yield Dsn(str(self._sockets), 5432, "gatepost", "postgres", password), key
+                with self._watched():
+                    yield Dsn(str(self._sockets), 5432, "gatepost", "postgres", password), key
             finally:
                 with self._exclusively():
                     if _is_last(users) and self._is_listening():
@@ -95,6 +104,42 @@ class PrivatePostgres:
         with (self._folder / "start.lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        def watch() -> None:
+            while not done.wait(_WATCH_SECONDS):
+                if not self._is_listening():
+                    # The change feed logs the outage, and postgres.log has its cause.
+                    with suppress(Failure, OSError), self._exclusively():
+                        self._ensure_running()
+
+        done, watcher = threading.Event(), threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+
+    def _ensure_running(self) -> None:
+        self._make_own_folder(self._sockets)
+        # A process that was killed may have left the server starting up or shutting down.
+        _wait_until(lambda: self._is_ready() or not self._is_listening())
+        if self._is_listening() or self._start():
+            return
+        for pause in _RETRY_PAUSES:
+            time.sleep(pause)
+            if self._is_listening():
+                _wait_until(self._is_ready)
+                return
+            # After a crash these may name a process id that was reused. PostgreSQL still refuses to start
+            # while any of the old server's processes holds its shared memory.
+            for lock_file in (self._data / "postmaster.pid", self._sockets / f"{_SOCKET}.lock"):
+                lock_file.unlink(missing_ok=True)
+            if self._start():
+                return
+        raise self._see_log("did not start")
 
     def _create(self) -> None:
         # Made under another name, so that an interrupted run leaves no half-made cluster in place.
@@ -110,8 +155,10 @@ class PrivatePostgres:
                 raise self._see_log("could not be created")
         draft.rename(self._data)
 
-    def _start(self) -> None:
-        binaries = find_binaries((self._data / "PG_VERSION").read_text().strip())
+    def _start(self) -> bool:
+        if self._server:
+            self._server.poll()  # Until it is reaped, a dead server seems to hold its lock files.
+        binaries = find_binaries(int((self._data / "PG_VERSION").read_text()))
         with self._launcher() as (reach, launch):
             settings = [
                 "listen_addresses=",
@@ -120,10 +167,9 @@ class PrivatePostgres:
                 f'unix_socket_directories="{reach(self._sockets)}"',
             ]
             server = launch([binaries / "postgres", "-D", reach(self._data), *(f"--{each}" for each in settings)])
-        _wait_until(lambda: server.poll() is not None or (self._is_listening() and "ready" in self._pid_file()[7:8]))
-        if not self._is_listening():
-            raise self._see_log("did not start")
+        _wait_until(lambda: server.poll() is not None or self._is_ready())
         self._server = server
+        return self._is_listening()
 
     def _stop(self) -> None:
         os.kill(int(self._pid_file()[0]), signal.SIGINT)
@@ -136,6 +182,9 @@ class PrivatePostgres:
             return [line.strip() for line in (self._data / "postmaster.pid").read_text().splitlines()]
         except FileNotFoundError:
             return []
+
+    def _is_ready(self) -> bool:
+        return self._is_listening() and "ready" in self._pid_file()[7:8]
 
     def _is_listening(self) -> bool:
         with socket.socket(socket.AF_UNIX) as probe:
@@ -197,9 +246,12 @@ def _unprivileged_user() -> pwd.struct_passwd:
         return pwd.getpwnam("nobody")
 
 
-def _major_version(binaries: Path) -> str:
+def _major_version(binaries: Path) -> int:
+    """0 for a folder with no server in it, such as that of a client-only package."""
+    if not all((binaries / program).exists() for program in ("initdb", "postgres")):
+        return 0
     banner = subprocess.run([binaries / "postgres", "-V"], capture_output=True, text=True, check=False).stdout
-    return banner.partition(") ")[2].partition(".")[0]
+    return int(match[0]) if (match := re.search(r"\d+", banner)) else 0
 
 
 def _is_last(users: IO[str]) -> bool:

@@ -7,7 +7,7 @@ from app.control import secrets
 from app.control.database import Control
 from app.control.migrate import migrate
 from app.core.dsn import parse_dsn
-from app.core.errors import invalid
+from app.core.errors import Failure, invalid
 from app.core.keyring import Keyring
 from app.core.settings import Settings
 
@@ -31,9 +31,11 @@ def with_storage(settings: Settings) -> Iterator[Settings]:
 
 @asynccontextmanager
 async def open_control(settings: Settings, *, timeout: float | None) -> AsyncIterator[Control]:
-    async with Control.open(
-        parse_dsn(settings.database_url or ""), Keyring(settings.secret_key), timeout=timeout
-    ) as control:
+    try:
+        dsn = parse_dsn(settings.database_url or "")
+    except Failure as failure:
+        raise invalid(f"GATEPOST_DATABASE_URL is not valid. {failure.message}", failure.hint) from None
+    async with Control.open(dsn, Keyring(settings.secret_key), timeout=timeout) as control:
         yield control
 
 

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     Admin = asyncpg.Connection[asyncpg.Record]
 
 _IN_SCOPE = f"{USER_SCHEMA} and (cardinality($1::name[]) = 0 or n.nspname = any($1))"
+_NO_FUTURE_GRANTS = (
+    "New tables and views are not readable until you grant SELECT to {}: "
+    "a new view or partition could show a hidden column."
+)
 
 # The password travels as a parameter, so that a server that logs DDL does not log it.
 _CREATE_ROLE = """
@@ -87,13 +91,16 @@ async def provisioned(
             )
             await admin.execute(_CREATE_ROLE)
             warnings = await _grant(admin, role, schemas, hide)
+            warnings += [_NO_FUTURE_GRANTS.format(role)] if hide else await _grant_future(admin, role, schemas)
             # A pooler may route by a suffix on the user name, as in postgres.PROJECT or user@server.
             suffix = admin_dsn.user.removeprefix(await admin.fetchval("select session_user::text"))
         try:
             user = role + (suffix if suffix != admin_dsn.user else "")
             yield replace(admin_dsn, user=user, password=password, sslcert="", sslkey=""), warnings
-        except Failure:
-            await admin.execute(f"grant {role} to current_user; drop owned by {role}; drop role {role}")
+        except BaseException:
+            # The first failure is the one to report. A role left behind has a password that nobody knows.
+            with suppress(asyncpg.PostgresError, asyncpg.InterfaceError, OSError):
+                await admin.execute(f"grant {role} to current_user; drop owned by {role}; drop role {role}")
             raise
     except asyncpg.PostgresError as error:
         raise Failure(
@@ -126,25 +133,23 @@ async def _grant(admin: "Admin", role: str, schemas: tuple[str, ...], hide: Sequ
         elif not hidden or shown:
             grants.append(f"grant select {f'({shown})' if hidden else ''} on {name} to {role}")
 
+    await admin.execute(";".join(grants))
+    await _check_hidden(admin, role, exposures)
+    return warnings
+
+
+async def _grant_future(admin: "Admin", role: str, schemas: tuple[str, ...]) -> list[str]:
+    """Covers the tables that today's owners make later. Returns warnings."""
     within = f"in schema {', '.join(map(quote_name, schemas))}" if schemas else ""
+    warnings = []
     for owner, can_grant in await admin.fetch(_OWNERS, schemas):
-        defaults = f"alter default privileges for role {quote_name(owner)} {within} grant"
-        if hide:
-            break
         if not can_grant:
             warnings.append(f"Tables that {owner} makes later will not be readable: the admin is not in that role.")
             continue
-        grants.append(f"{defaults} select on tables to {role}")
+        defaults = f"alter default privileges for role {quote_name(owner)} {within} grant"
+        await admin.execute(f"{defaults} select on tables to {role}")
         if not schemas:
-            grants.append(f"{defaults} usage on schemas to {role}")
-    if hide:
-        warnings.append(
-            f"New tables and views are not readable until you grant SELECT to {role}: "
-            "a new view or partition could show a hidden column."
-        )
-
-    await admin.execute(";".join(grants))
-    await _check_hidden(admin, role, exposures)
+            await admin.execute(f"{defaults} usage on schemas to {role}")
     return warnings
 
 

@@ -70,7 +70,9 @@ class Exchange:
             body = _event(message)
         else:
             body = b"" if message is None else orjson.dumps(message)
-            headers = [*self._reply_headers, _JSON, (b"content-length", b"%d" % len(body))]
+            headers = [*self._reply_headers, (b"content-length", b"%d" % len(body))]
+            if body:
+                headers.append(_JSON)
             await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
 

@@ -31,7 +31,7 @@ def decode(data: bytes) -> Any:
 
 
 def check(message: Any) -> Json:
-    """A request, a notification or a response. The first two always have `params` afterwards."""
+    """A request, a notification or a response. Afterwards, the first two have `params` and the last has none."""
     if type(message) is not dict or message.get("jsonrpc") != "2.0":
         raise _invalid('it must be an object with "jsonrpc": "2.0"')
     if "id" in message and id_of(message) is None:
@@ -39,6 +39,7 @@ def check(message: Any) -> Json:
     if "method" not in message:
         if "id" not in message or ("result" in message) == ("error" in message):
             raise _invalid("it has no method")
+        message.pop("params", None)
         return message
     if message.get("params") is None:
         message["params"] = {}
@@ -53,7 +54,7 @@ def id_of(message: Any) -> str | int | None:
 
 
 def is_modern(message: Json, version_header: str | None = None) -> bool:
-    meta = message.get("params", {}).get("_meta") if "method" in message else None
+    meta = message.get("params", {}).get("_meta")
     if type(meta) is dict and PROTOCOL_VERSION_META_KEY in meta:
         return True
     return version_header is not None and version_header not in HANDSHAKE_PROTOCOL_VERSIONS
@@ -63,7 +64,9 @@ def modern_client(message: Json, headers: Mapping[str, str] | None = None) -> Cl
     route = classify_inbound_request(message, headers=headers)
     if isinstance(route, InboundLadderRejection):
         raise ProtocolError(route.code, route.message, route.data, status=400)
-    return Client(route.protocol_version, _name(route.client_info), route.client_capabilities, is_modern=True)
+    # The pipeline validates the envelope, but the transport sees the client before that.
+    capabilities = route.client_capabilities if type(route.client_capabilities) is dict else {}
+    return Client(route.protocol_version, _name(route.client_info), capabilities, is_modern=True)
 
 
 def handshake_client(params: Json) -> Client:

@@ -58,6 +58,11 @@ class Caller:
     def rows(self, statement, *params):
         return self.call("query", statement=statement, params=params)["rows"]
 
+    def refusal(self):
+        """Why the credential is refused, or None if it is accepted."""
+        response = self.post(message("ping"))
+        return None if response.is_success else response.json()["error"]["data"]["reason"]
+
     def tools(self):
         return [tool["name"] for tool in self.rpc("tools/list")["result"]["tools"]]
 

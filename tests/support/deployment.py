@@ -1,5 +1,6 @@
 """A control database, real gateway processes on it, and tenants to call them as."""
 
+import json
 import os
 import secrets
 import subprocess
@@ -22,6 +23,15 @@ GATEPOST = (sys.executable, "-m", "app")
 def clean_environment(**variables):
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("GATEPOST_", "PG", "DATABASE_"))}
     return kept | {"PYTHONPATH": str(ROOT)} | {name: str(value) for name, value in variables.items()}
+
+
+def gatepost(*arguments, environment, folder, stdin="", check=True):
+    """Run one command to its end."""
+    command = [*GATEPOST, *map(str, arguments)]
+    done = subprocess.run(command, env=environment, cwd=folder, input=stdin, text=True, capture_output=True)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert not check or done.returncode == 0, done.stderr
+    return done
 
 
 class Gateway:
@@ -86,11 +96,10 @@ class Deployment:
 
     def cli(self, *arguments, stdin="", check=True, **variables):
         environment = self.environment(**variables)
-        command = [*GATEPOST, *map(str, arguments)]
-        done = subprocess.run(command, env=environment, cwd=self.folder, input=stdin, text=True, capture_output=True)
-        assert "Traceback" not in done.stderr, done.stderr
-        assert not check or done.returncode == 0, done.stderr
-        return done
+        return gatepost(*arguments, environment=environment, folder=self.folder, stdin=stdin, check=check)
+
+    def listing(self, *arguments):
+        return [json.loads(line) for line in self.cli(*arguments, "--json").stdout.splitlines()]
 
     def tenant(self, script=None, **limits):
         """A new tenant with no rate limits. With a script, it gets a provisioned database made by that script."""

@@ -40,6 +40,11 @@ class Login:
     def execute(self, script):
         self._with_connection(lambda connection: connection.execute(script))
 
+    def load(self, path):
+        """Run a file with psql, which a dump's COPY data needs."""
+        command = [find_binaries() / "psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", path, self.url]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
     def fetch(self, sql, *arguments):
         return [tuple(row) for row in self._with_connection(lambda connection: connection.fetch(sql, *arguments))]
 
