@@ -1,14 +1,18 @@
 """Elicitation, sampling and roots."""
 
 import json
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 
 import mcp_types
 import pytest
 
+from app.gateway.pipeline import MAX_OPEN_CALLS
 from tests.protocol.server import COMMAND
 from tests.support.client import Caller
 from tests.support.gate import frozen
 from tests.support.streams import MODERN, Peer, answer, tool_result
+from tests.support.tools import eventually
 
 ASK_NAME = "test_input_required_result_elicitation"
 ASK_ALL = "test_input_required_result_multiple_inputs"
@@ -136,3 +140,15 @@ def test_a_shutdown_withdraws_an_open_question_and_still_answers_the_call(pair):
         withdrawal, reply = stream
     assert withdrawal["params"] == {"requestId": question["id"]}
     assert tool_result(reply) == {"user_name": None}
+
+
+def test_calls_that_wait_for_answers_are_bounded_for_each_tenant(pair):
+    peer = Peer(pair.tenant().caller(), elicitation={})
+    with ExitStack() as held:
+        for _ in range(MAX_OPEN_CALLS):
+            connection = held.enter_context(closing(HTTPConnection("127.0.0.1", pair.gateways[0].port)))
+            connection.request("POST", "/mcp", json.dumps(peer.call(ASK_NAME)), peer.caller.headers | peer.headers)
+            assert held.enter_context(connection.getresponse()).headers["content-type"] == "text/event-stream"
+        assert peer.caller.fail("whoami")["error"] == "busy"
+        pair.tenant().caller().call("whoami")
+    eventually(lambda: "error" not in peer.caller.attempt("whoami"))
