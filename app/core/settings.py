@@ -27,6 +27,13 @@ def _origin(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.lower().removesuffix(default_port)}"
 
 
+def _collector(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in {"http", "https"} or not parts.hostname:
+        raise ValueError("it must be a URL, such as http://collector:4318")
+    return url
+
+
 def _default_data_dir() -> Path:
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0
     return Path("/var/lib/gatepost") if is_root else platformdirs.user_data_path("gatepost")
@@ -73,7 +80,7 @@ class Settings(Environment):
     max_streams: int = Field(500, ge=1)
     audit_retention_days: int = Field(0, ge=0, le=36_500)
     metrics_token: str | None = Field(None, repr=False)
-    otel_endpoint: str | None = None
+    otel_endpoint: Annotated[str, AfterValidator(_collector)] | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowercase] = "info"
 
 

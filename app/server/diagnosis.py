@@ -18,13 +18,14 @@ from app.core.model import Database, Tenant
 from app.core.settings import LOOPBACK_HOSTS, Settings
 from app.server.findings import Finding
 from app.server.storage import open_control, with_storage
-from app.server.telemetry import check_tracing
+from app.server.telemetry import require_exporter
 from app.tenantdb import registration
 
 _SETTINGS, _CONTROL = "settings", "control database"
 _OLDEST_POSTGRES = 14
 _DATABASES_AT_ONCE = 10
 _DATABASE_SECONDS = 30
+_NO_POOLER = "Connect directly, or through a pooler in session mode."
 
 
 def check_settings(settings: Settings) -> Iterator[Finding]:
@@ -47,7 +48,7 @@ def check_settings(settings: Settings) -> Iterator[Finding]:
         yield Finding("warning", _SETTINGS, message, "Follow the key rotation steps in docs/operations.md.")
     if settings.otel_endpoint:
         try:
-            check_tracing(settings.otel_endpoint)
+            require_exporter()
         except Failure as failure:
             yield Finding.of(_SETTINGS, failure)
 
@@ -74,6 +75,10 @@ async def check_storage(settings: Settings) -> AsyncIterator[Finding]:
         yield Finding("problem", _CONTROL, str(outage), "Check GATEPOST_DATABASE_URL, and that the server is running.")
     except asyncpg.InsufficientPrivilegeError as error:
         yield Finding("problem", _CONTROL, f"{error}.", "Use the role that owns the control database.")
+    except (asyncpg.DuplicatePreparedStatementError, asyncpg.InvalidSQLStatementNameError):
+        yield Finding("problem", _CONTROL, "Prepared statements do not work through this address.", _NO_POOLER)
+    except asyncpg.PostgresError as error:
+        yield Finding("problem", _CONTROL, f"It could not be inspected: {error.args[0]}.", "See that server's log.")
     else:
         yield Finding("ok", _CONTROL, "It is migrated, and GATEPOST_SECRET_KEY opens its secrets.")
         turns = asyncio.Semaphore(_DATABASES_AT_ONCE)
@@ -100,7 +105,7 @@ async def _check_server(control: Control) -> AsyncIterator[Finding]:
         yield Finding("problem", _CONTROL, "It is read-only.", "Point GATEPOST_DATABASE_URL at the primary.")
     elif not await _delivers_notifications(control):
         message = "LISTEN does not work through this address, so gateways cannot hear of changes."
-        yield Finding("problem", _CONTROL, message, "Connect directly, or through a pooler in session mode.")
+        yield Finding("problem", _CONTROL, message, _NO_POOLER)
 
 
 async def _delivers_notifications(control: Control) -> bool:

@@ -1,7 +1,6 @@
 """Each finished call, as a log line, as metrics and, if asked for, as a trace span."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -75,10 +74,7 @@ def metrics() -> bytes:
     return generate_latest(registry)
 
 
-def check_tracing(endpoint: str) -> None:
-    """Raises unless spans could be sent there. A collector that is down is not an error."""
-    if not re.match(r"https?://[^/]", endpoint):
-        raise invalid("GATEPOST_OTEL_ENDPOINT is not a URL.", "Write it like http://collector:4318.")
+def require_exporter() -> None:
     try:
         import_module("opentelemetry.exporter.otlp.proto.http.trace_exporter")
     except ImportError:
@@ -89,7 +85,7 @@ def check_tracing(endpoint: str) -> None:
 
 @contextmanager
 def tracing(endpoint: str) -> Iterator[Observer]:
-    check_tracing(endpoint)
+    require_exporter()
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.propagate import extract
     from opentelemetry.sdk.resources import Resource

@@ -1,5 +1,6 @@
 import json
 import socket
+import sys
 
 import pytest
 
@@ -38,11 +39,12 @@ def test_a_sound_set_up_passes_and_no_secret_is_printed(own_deployment):
     assert not any(secret in done.stdout for secret in (caller.token, own_deployment.secret_key, "test-password"))
 
 
-def test_a_bad_setting_is_named_but_not_quoted(deployment):
-    done = deployment.cli("doctor", "--json", check=False, GATEPOST_SECRET_KEY="hunter2")
+@pytest.mark.parametrize("name", ["GATEPOST_SECRET_KEY", "GATEPOST_OTEL_ENDPOINT"])
+def test_a_bad_setting_is_named_but_not_quoted(deployment, name):
+    done = deployment.cli("doctor", "--json", check=False, **{name: "hunter2"})
     finding = json.loads(done.stdout)
     assert (done.returncode, finding["status"]) == (1, "problem")
-    assert finding["message"].startswith("GATEPOST_SECRET_KEY is not valid")
+    assert finding["message"].startswith(f"{name} is not valid")
     assert "hunter2" not in done.stdout + done.stderr
 
 
@@ -53,13 +55,18 @@ def test_a_bad_setting_is_named_but_not_quoted(deployment):
         ("GATEPOST_PUBLIC_URL", "http://mcp.example.com", "terminates TLS"),
         ("GATEPOST_PUBLIC_URL", "https://mcp.example.com", "Set GATEPOST_TRUSTED_PROXIES"),
         ("GATEPOST_SECRET_KEY", f"{'a' * 32},{'b' * 32}", "key rotation"),
-        ("GATEPOST_OTEL_ENDPOINT", "collector:4318", "http://collector:4318"),
     ],
 )
 def test_doubtful_settings_get_advice(monkeypatch, tmp_path, name, value, advice):
     monkeypatch.chdir(tmp_path)
     (tmp_path / ".env").write_text(f"{name}={value}\n")
     assert any(advice in (finding.fix or "") for finding in check_settings(Settings.load()))
+
+
+def test_tracing_without_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.http.trace_exporter", None)
+    findings = check_settings(Settings(otel_endpoint="http://collector:4318", _env_file=None))
+    assert any(finding.status == "problem" and "[otel]" in finding.fix for finding in findings)
 
 
 def test_it_creates_no_private_database(tmp_path):
