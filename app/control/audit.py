@@ -78,9 +78,7 @@ async def follow(control: Control, only: Filter, shown: Sequence[Json]) -> Async
     while True:
         now = time.monotonic()
         highest = await control.value("select coalesce(max(id), 0) from audit")
-        recent = {
-            row[0] for row in await control.fetch(f"select id from audit where id > $1 and {matches}", floor, *values)
-        }
+        recent = {row["id"] for row in await control.fetch(above_floor, floor, *values)}
         for row in await control.fetch("select * from audit where id = any($1) order by id", recent - seen):
             yield _to_json(row)
         seen = recent
