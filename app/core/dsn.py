@@ -19,13 +19,15 @@ _LOCATION = re.compile(
 _KEYWORD = re.compile(r"\s*(\w+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*|$))\s*", re.DOTALL)
 # `DATABASE_URL=...` from a .env file, or `psql '...'` from a provider's dashboard.
 _WRAPPER = re.compile(r"""(?:(?:export\s+)?[A-Z_]*URL\s*=\s*|psql\s+)?(["']?)(.*)\1""", re.DOTALL)
+_PSQL_FLAGS = {"-h": "host", "-p": "port", "-d": "dbname", "-U": "user"}
+_PSQL_OPTIONS = re.compile(r"(?:-[hpdU]\s+\S+(?:\s+|$))+")
 _FILES = ("sslrootcert", "sslcert", "sslkey")
-_KEPT = {"host", "port", "user", "password", "dbname", "sslmode", "ssl", "options", "schema", *_FILES}
+_KEPT = {"host", "port", "user", "password", "dbname", "sslmode", "ssl", "sslaccept", "options", "schema", *_FILES}
 _ALIASES = {"database": "dbname", "username": "user", "currentschema": "schema", "search_path": "schema"}
 # These tune another client's pool or sockets, and change nothing about what is reached.
 _IGNORED = re.compile(
     r"channel_binding|(connect|pool|socket|statement|tcp_user)_timeout|keepalives\w*|pgbouncer|connection_limit"
-    r"|(fallback_)?application_?name|\w*statement_cache_size|sslaccept|sslnegotiation|sslsni|gssencmode|supa"
+    r"|(fallback_)?application_?name|\w*statement_cache_size|sslnegotiation|sslsni|gssencmode|supa"
     r"|client_encoding|target_session_attrs|pool_\w+|uselibpqcompat|workaround"
 )
 
@@ -98,9 +100,8 @@ def parse_dsn(text: str, *, default_user: str = "") -> Dsn:
     if len(text) > _MAX_CHARS or "\0" in unquote(text):
         raise _unreadable("it is too long or holds a NUL character")
     text = _WRAPPER.sub(r"\2", text.removeprefix("\ufeff").strip(), count=1)
-    scheme = _SCHEME.match(text)
     fields = {}
-    for given, value in (_url_fields(text[scheme.end() :]) if scheme else _keyword_fields(text)).items():
+    for given, value in _given_fields(text).items():
         name = _ALIASES.get(given.lower(), given.lower())
         if name not in _KEPT and not _IGNORED.fullmatch(name):
             raise _unreadable("it has an option that Gatepost does not know (see docs/databases.md)")
@@ -116,6 +117,7 @@ def parse_dsn(text: str, *, default_user: str = "") -> Dsn:
         raise _unreadable("it must name exactly one host")
     fields["sslmode"] = _ssl_mode(fields)
     fields.pop("ssl", None)
+    fields.pop("sslaccept", None)
     fields |= {name: str(Path(fields[name]).absolute()) for name in _FILES if fields.get(name, "system") != "system"}
     return Dsn(port=int(port), user=user, dbname=fields.pop("dbname", user), **fields)
 
@@ -132,16 +134,27 @@ def _ssl_mode(fields: dict[str, str]) -> str:
     }.get(mode, mode)
     if mode not in SSL_MODES:
         raise _unreadable(f"its sslmode is not one of {', '.join(SSL_MODES)}")
+    if fields.get("sslaccept") == "strict" and mode != "disable":
+        mode = "verify-full"  # Prisma's way to ask for it.
     if fields.get("sslrootcert") == "system" and mode != "verify-full":
         raise _unreadable("sslrootcert=system needs sslmode=verify-full")
     return mode
+
+
+def _given_fields(text: str) -> dict[str, str]:
+    if scheme := _SCHEME.match(text):
+        return _url_fields(text[scheme.end() :])
+    if _PSQL_OPTIONS.fullmatch(text):
+        words = text.split()
+        return {_PSQL_FLAGS[flag]: value.strip("'\"") for flag, value in zip(words[::2], words[1::2], strict=True)}
+    return _keyword_fields(text)
 
 
 def _url_fields(rest: str) -> dict[str, str]:
     # A pasted password may hold a raw @, / or #, and a query may hold an @ too. The right place to
     # split is the last @ that leaves a well-formed location, unless that @ lies inside a query.
     splits = [at for at, char in enumerate(rest) if char == "@"]
-    if re.match(r"[^/?@]*(/[^?@]*)?\?(user|host|password|sslmode)=", rest):
+    if re.match(r"[\w.%\[\]-]*(:\d*)?(/[^?@]*)?\?([\w.-]+=[^&@]*&)*(user|host|password|sslmode)=", rest):
         splits = []
     for at in splits or [-1]:
         location = _LOCATION.fullmatch(rest[at + 1 :])

@@ -6,12 +6,11 @@ from dataclasses import asdict
 from app.core.call import Call
 from app.core.change import CONFIRM
 from app.core.codec import Json
-from app.core.errors import Failure
 from app.core.model import Scope, Tenant
 from app.core.offer import DESTRUCTIVE, READ_ONLY, Offering, Resource, Tool, json_result, text_contents, text_result
 from app.core.parameters import Parameter
 from app.sql import describe
-from app.sql.repair import add_real_names
+from app.sql.repair import naming_real_objects
 from app.tenantdb.catalog import loosely
 from app.tenantdb.guard import check_read
 from app.tenantdb.reads import Read, read
@@ -49,6 +48,18 @@ _DESCRIBE = (
     _DATABASE,
     Parameter("cursor", "string", "From the last line of the previous page, to get the next."),
 )
+
+
+class _AdHocChange(SqlChange):
+    """The caller wrote the statement, so the caller can repair it."""
+
+    async def plan(self) -> str:
+        async with naming_real_objects(self._source, self._statement):
+            return await super().plan()
+
+    async def preview(self) -> Json:
+        async with naming_real_objects(self._source, self._statement):
+            return await super().preview()
 
 
 class SqlFeature:
@@ -118,18 +129,15 @@ class SqlFeature:
         source, limits = self._sources.for_call(call, arguments["database"]), call.caller.tenant.limits
         statement = check_read(arguments["statement"])
         request = Read(statement, arguments["params"] or (), min(arguments["max_rows"], limits.max_rows))
-        try:
+        async with naming_real_objects(source, statement):
             table = await call.with_progress(read(source, call.caller, request))
-        except Failure as failure:
-            await add_real_names(failure, source, statement)
-            raise
         text = table.render(request.max_rows, limits.max_result_bytes)
         call.rows = len(table.rows)
         return text_result(text)
 
     async def _execute(self, call: Call, arguments: Json) -> SqlChange:
         source = self._sources.for_call(call, arguments["database"])
-        return SqlChange(call, source, check_write(arguments["statement"]), arguments["params"] or [])
+        return _AdHocChange(call, source, check_write(arguments["statement"]), arguments["params"] or [])
 
     async def _describe_schema(self, call: Call, arguments: Json) -> Json:
         source, cursor = self._sources.for_call(call, arguments["database"]), arguments["cursor"]

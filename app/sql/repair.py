@@ -1,9 +1,12 @@
 """Adds the real names to an error about a wrong one, so that the next try is right."""
 
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from app.core.errors import Failure
 from app.sql.search import nearest
+from app.tenantdb.catalog import loosely
 from app.tenantdb.parser import Statement
 from app.tenantdb.source import Source
 
@@ -11,6 +14,15 @@ _UNKNOWN_TABLE, _UNKNOWN_COLUMN, _DENIED = "42P01", "42703", "42501"
 _IDENTIFIER = r'(?:"(?:[^"]|"")+"|[\w$]+)'
 _DOTTED_NAME = re.compile(rf"{_IDENTIFIER}(?:\s*\.\s*{_IDENTIFIER})*")
 _MAX_COLUMNS_SHOWN = 60
+
+
+@asynccontextmanager
+async def naming_real_objects(source: Source, statement: Statement) -> AsyncIterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        await add_real_names(failure, source, statement)
+        raise
 
 
 async def add_real_names(failure: Failure, source: Source, statement: Statement) -> None:
@@ -25,7 +37,13 @@ async def add_real_names(failure: Failure, source: Source, statement: Statement)
     used = {each.oid: each for name in statement.relations for each in snapshot.named(str(name))}.values()
     columns = [f"{each.sql_name}.{attribute.name}" for each in used for attribute in each.attributes.values()]
 
-    if sqlstate == _UNKNOWN_TABLE:
+    if (
+        sqlstate == _UNKNOWN_TABLE
+        and wrong
+        and not any(loosely(str(name)) == loosely(wrong) for name in statement.relations)
+    ):
+        advice = "Qualify a column with a name or an alias from the FROM clause."
+    elif sqlstate == _UNKNOWN_TABLE:
         names = nearest(wrong, (each.sql_name for each in snapshot.relations.values()))
         advice = f"Nearest tables: {', '.join(names)}." if names else "describe_schema lists the tables."
     elif wrong and (names := nearest(wrong, columns)):

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from app.core.codec import Json
-from app.tenantdb.policy import UNGUARDED_RLS
+from app.tenantdb.row_security import HIDES_ALL_ROWS
 
 FRESH_SECONDS = 1
 
@@ -46,7 +46,7 @@ select json_build_array(
         join pg_class leaf on leaf.oid = tree.relid where tree.isleaf and leaf.reltuples >= 0)
     else nullif(c.reltuples, -1) end::bigint,
     (select description from pg_description where objoid = c.oid and classoid = c.tableoid and objsubid = 0),
-    {UNGUARDED_RLS},
+    {HIDES_ALL_ROWS},
     (select json_agg(json_build_array(
                 a.attnum, quote_ident(a.attname), format_type(a.atttypid, a.atttypmod), a.attnotnull, d.description,
                 case when t.typtype = 'e' or t.oid >= 16384 then array(
@@ -87,7 +87,7 @@ select json_build_object(
     'checks', array(select pg_get_constraintdef(k.oid, true) from pg_constraint k
                     where k.conrelid = c.oid and k.contype in ('c', 'x') and {_HIDES_NOTHING.format("k")}
                     order by k.conname),
-    'partitioned_by', pg_get_partkeydef(c.oid),
+    'partitioned_by', case when has_table_privilege(c.oid, 'select') then pg_get_partkeydef(c.oid) end,
     'definition', case when c.relkind in ('v', 'm') then pg_get_viewdef(c.oid, true) end)
 from pg_class c where c.oid = any($1::oid[])
 """

@@ -24,6 +24,7 @@ select json_build_object(
     'pid', pg_backend_pid(),
     'on_linux', version() like '%linux%',
     'version', current_setting('server_version_num')::int,
+    'is_superuser', (select rolsuper from pg_roles where rolname = session_user),
     'powers', array(
         select distinct power
         from pg_roles r, unnest(array[
@@ -82,6 +83,6 @@ def _settings(database: Database, dsn: Dsn, facts: Json, *, writes: bool) -> dic
     if facts["on_linux"]:
         # Stops a statement that catches its cancellation, or whose gateway was killed.
         settings["client_connection_check_interval"] = "1000"
-    if "superuser" in facts["powers"] and not writes:
+    if facts["is_superuser"] and not writes:
         settings["role"] = "pg_read_all_data"
     return settings

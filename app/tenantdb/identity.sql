@@ -11,7 +11,14 @@ grant usage on schema gatepost to public;
 create table if not exists gatepost.gatepost_identity_key (login name primary key, key bytea not null);
 alter table gatepost.gatepost_identity_key
     enable row level security, alter key set statistics 0, alter key set storage plain;
-revoke all on gatepost.gatepost_identity_key from public;
+-- Default privileges may have granted it to a role that bypasses row-level security.
+do $$ begin
+    execute (
+        select format('revoke all on gatepost.gatepost_identity_key from %s',
+                      concat_ws(', ', 'public', string_agg(distinct grantee::regrole::text, ', ')))
+        from pg_class, aclexplode(relacl)
+        where oid = 'gatepost.gatepost_identity_key'::regclass and grantee not in (0, relowner));
+end $$;
 
 create or replace function gatepost.sign(key bytea, message text) returns text
 language sql immutable parallel safe return encode(

@@ -1,5 +1,6 @@
 """What a database role can reach, for `db add` and `db check`."""
 
+import re
 from dataclasses import dataclass
 
 import asyncpg
@@ -10,28 +11,40 @@ from app.core.errors import Code, Failure
 from app.core.model import Database
 from app.tenantdb.catalog import USER_SCHEMA
 from app.tenantdb.greeting import connect
-from app.tenantdb.policy import UNGUARDED_RLS
+from app.tenantdb.row_security import HIDES_ALL_ROWS, RUNS_AS_CALLER, SKIPS_PARENTS_POLICIES
 
 _REACH = f"""
+with recursive uses(view, relation) as (
+    select ev_class, refobjid from pg_rewrite w
+    join pg_depend d on d.classid = w.tableoid and d.objid = w.oid and d.refclassid = 'pg_class'::regclass
+    where w.ev_type = '1' and w.ev_class <> d.refobjid
+), bypassing(oid) as (
+    select c.oid from uses join pg_class c on c.oid = view join pg_roles o on o.oid = c.relowner
+    join pg_class t on t.oid = relation and t.relrowsecurity
+    where not {RUNS_AS_CALLER} and (c.relkind = 'm' or o.rolsuper or o.rolbypassrls
+        or pg_has_role(o.oid, t.relowner, 'usage') and not t.relforcerowsecurity)
+    union
+    select view from uses join bypassing on bypassing.oid = relation)
 select n.nspname as schema, c.oid::regclass::text as name,
        has_schema_privilege(n.oid, 'usage') and has_any_column_privilege(c.oid, 'select') as reads,
        has_schema_privilege(n.oid, 'usage') and (has_any_column_privilege(c.oid, 'insert, update')
            or has_table_privilege(c.oid, 'delete, truncate')) as writes,
        array(select quote_ident(attname) from pg_attribute where attrelid = c.oid and attnum > 0
              and not attisdropped and not has_column_privilege(c.oid, attnum, 'select')) as withheld,
-       {UNGUARDED_RLS} as all_rows_hidden,
+       {HIDES_ALL_ROWS} as all_rows_hidden,
        c.relrowsecurity and not row_security_active(c.oid) as bypasses_policies,
-       c.relkind in ('v', 'm') and not coalesce(c.reloptions::text ~* 'security_invoker=(t|on|1|y)', false)
-       and exists (
-           select from pg_rewrite w join pg_depend d on d.classid = w.tableoid and d.objid = w.oid
-           join pg_class t on t.oid = d.refobjid and t.relrowsecurity join pg_roles o on o.oid = c.relowner
-           where w.ev_class = c.oid and (c.relkind = 'm' or o.rolsuper or o.rolbypassrls
-               or pg_has_role(o.oid, t.relowner, 'usage') and not t.relforcerowsecurity)) as view_bypasses_policies
+       {SKIPS_PARENTS_POLICIES} as skips_parents_policies,
+       row_security_active(c.oid) and has_table_privilege(c.oid, 'truncate') as truncates,
+       c.oid in (table bypassing) as view_bypasses_policies,
+       array(select concat(pg_get_expr(polqual, c.oid), ' ', pg_get_expr(polwithcheck, c.oid))
+             from pg_policy where polrelid = c.oid) as policies
 from pg_class c join pg_namespace n on n.oid = c.relnamespace
 where c.relkind in ('r', 'p', 'v', 'm', 'f') and {USER_SCHEMA}
   and not exists (select from pg_depend where classid = c.tableoid and objid = c.oid and deptype = 'e')
 order by 1, 2
 """
+# A subquery with no FROM, as PostgreSQL prints it, which is run once for the whole query.
+_RUN_ONCE = re.compile(r"\( SELECT (?:(?!FROM|SELECT).)*? AS \S+?\)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -111,6 +124,9 @@ def _warnings(reached: list[asyncpg.Record], *, writes: bool, bypasses_rls: bool
         "bypasses_policies": f"The role bypasses the row-level security policies of {{}}, because it {why}.",
         "view_bypasses_policies": "These views run as their owner and bypass row-level security: {}. "
         "Set security_invoker on them, or revoke SELECT.",
+        "skips_parents_policies": "These partitions and child tables are outside their parents' policies: {}. "
+        "The guard refuses to name them. Revoke the role's privileges on them too.",
+        "truncates": "The role may TRUNCATE {}, which ignores row-level security. Revoke that.",
     }
     if not writes:
         templates["writes"] = "The reader has write privileges on {}. Only the gateway's own layers hold it back."
@@ -120,7 +136,16 @@ def _warnings(reached: list[asyncpg.Record], *, writes: bool, bypasses_rls: bool
     for flag, template in templates.items():
         if names := [each["name"] for each in reached if each[flag]]:
             warnings.append(template.format(_some(names)))
+    if slow := [each["name"] for each in reached if any(map(_checks_actor_for_each_row, each["policies"]))]:
+        warnings.append(
+            f"A policy on {_some(slow)} can call gatepost.actor() once for each row, which is slow. "
+            "Write (select gatepost.actor()) to call it once a query."
+        )
     return warnings
+
+
+def _checks_actor_for_each_row(policy: str) -> bool:
+    return "gatepost.actor()" in _RUN_ONCE.sub("", policy)
 
 
 def _some(names: list[str]) -> str:

@@ -27,12 +27,13 @@ class Name(NamedTuple):
 @dataclass(slots=True)
 class Statement:
     sql: str
-    """Without its closing semicolon."""
+    """Without semicolons around it, and with every other character where it was."""
     kind: str
     tree: Json
     nodes: set[str] = field(default_factory=set)
     """Every node type and field name in the tree."""
-    functions: set[Name] = field(default_factory=set)
+    calls: set[tuple[Name, int | None]] = field(default_factory=set)
+    """Each function with the number of its arguments, where the syntax settles that."""
     operators: set[Name] = field(default_factory=set)
     relations: set[Name] = field(default_factory=set)
     types: set[str] = field(default_factory=set)
@@ -41,6 +42,10 @@ class Statement:
     value_fields: set[str] = field(default_factory=set)
     """`f` in `(value).f`, which calls f(value)."""
     parameters: set[int] = field(default_factory=set)
+
+    @property
+    def functions(self) -> set[Name]:
+        return {name for name, _ in self.calls}
 
 
 def parse(sql: str) -> Statement:
@@ -60,9 +65,9 @@ def parse(sql: str) -> Statement:
         raise Failure(Code.READ_ONLY, f"This is {len(trees)} statements.", "Send one statement in each call.")
     [tree] = trees
     [(kind, body)] = tree["stmt"].items()
-    if "stmt_len" in tree:
-        sql = encoded[: tree.get("stmt_location", 0) + tree["stmt_len"]].decode()
-    statement = Statement(sql, kind, body)
+    start = tree.get("stmt_location", 0)
+    end = start + tree.get("stmt_len", len(encoded))
+    statement = Statement(encoded[:start].decode().replace(";", " ") + encoded[start:end].decode(), kind, body)
     _walk(statement, tree["stmt"])
     return statement
 
@@ -90,6 +95,8 @@ def _parse_all(sql: str) -> list[Json]:
 
 def _walk(found: Statement, root: Json) -> None:
     pending: list[Any] = [root]
+    qualified: list[list[str]] = []
+    value_aliases: set[str | None] = set()
     while pending:
         node = pending.pop()
         if type(node) is list:
@@ -107,21 +114,23 @@ def _walk(found: Statement, root: Json) -> None:
                 continue
             found.nodes.add(key)
             if key == "ColumnRef":
-                if len(child["fields"]) > 1:
-                    found.row_fields.update(_strings(child["fields"][-1:]))
+                if len(parts := _strings(child["fields"][-2:])) == 2:
+                    qualified.append(parts)
                 continue
             if key == "funcname":
-                found.functions.add(_name(child))
+                found.calls.add((_name(child), None if "agg_within_group" in node else len(node.get("args", ()))))
             elif key in _OPERATOR_FIELDS and _OPERATOR_FIELDS[key] in child:
                 found.operators.add(_name(child[_OPERATOR_FIELDS[key]]))
             elif key == "A_Indirection":
                 found.value_fields.update(_strings(child["indirection"]))
+            elif key == "RangeFunction":
+                value_aliases.add(child.get("alias", {}).get("aliasname"))
             elif key == "ParamRef":
                 found.parameters.add(child.get("number", 0))
             pending.append(child)
-    if not found.nodes.isdisjoint(("RangeFunction", "RangeTableFunc")):
-        # The alias of a function in FROM can stand for a plain value.
-        found.value_fields |= found.row_fields
+    found.row_fields = {name for _, name in qualified}
+    # A function in FROM can stand for a plain value. With no alias it goes by a name that PostgreSQL picks.
+    found.value_fields |= {name for alias, name in qualified if alias in value_aliases or None in value_aliases}
 
 
 def _strings(nodes: list[Json]) -> list[str]:

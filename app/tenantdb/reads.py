@@ -17,7 +17,8 @@ from app.tenantdb.wire import Keep, Reply
 WIRE_BYTES_PER_JSON_BYTE = 3
 MAX_WIRE_BYTES = 16_000_000
 _WRAPPER = "select * from ("
-_STALE_PLAN = frozenset({"0A000", "26000"})
+# A prepared statement keeps its parameters' and columns' types, so ALTER TABLE can fail it with any of these classes.
+_STALE_PLAN = ("0A", "22", "26", "42")
 
 
 class Read(NamedTuple):
@@ -68,7 +69,7 @@ async def _run(source: Source, connection: Connection, caller: Caller, request: 
             return reply, verdict
         if connection.status is not None:
             await connection.exchange([transaction.ROLLBACK, cleanup], source.deadline)
-        if is_last_try or reply.error.sqlstate not in _STALE_PLAN:
+        if is_last_try or not reply.error.sqlstate.startswith(_STALE_PLAN):
             break
     assert reply.error
     raise statement_failed(reply.error, offset)

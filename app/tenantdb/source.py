@@ -15,7 +15,7 @@ from app.tenantdb.errors import ConnectionLost
 from app.tenantdb.parser import Statement
 from app.tenantdb.pools import Pools, Target
 from app.tenantdb.results import Table
-from app.tenantdb.values import decode_rows, encode_parameter
+from app.tenantdb.values import ListForm, decode_rows, encode_parameter
 
 T = TypeVar("T")
 
@@ -23,6 +23,12 @@ NAME_SECONDS = 1
 _UNUSED_SECONDS = 300
 _MAX_REMEMBERED = 2000
 _TYPE_NAMES = "select json_build_array(oid::bigint, format_type(oid, null)) from unnest($1::oid[]) oid"
+_LIST_FORMS = """
+select json_build_array(t.oid::bigint, case
+    when t.typcategory <> 'A' then 'json'
+    when element.typoutput in ('json_out'::regproc, 'jsonb_out') then 'array of json' else 'array' end)
+from pg_type t left join pg_type element on element.oid = t.typelem where t.oid = any($1::oid[])
+"""
 
 
 class Source:
@@ -40,6 +46,7 @@ class Source:
         self._names_expire = 0.0
         self._has_identity = False
         self._type_names: dict[int, str] = {}
+        self._list_forms: dict[int, ListForm] = {}
         self._headings: dict[bytes, tuple[list[wire.Column], list[Json]]] = {}
 
     async def use(self, work: Callable[[Connection], Awaitable[T]], *, writes: bool = False) -> T:
@@ -67,7 +74,13 @@ class Source:
         known = self._names[writes]
         # A function that was not there a moment ago may be there now.
         unknown = {key for key in policy.names_in(statement) if key not in known}
-        unknown.update(("function", name) for _, name in statement.functions if not known.get(("function", name)))
+        unknown.update(
+            ("function", name.name)
+            for name, arguments in statement.calls
+            if not any(
+                each.answers_to(name) and each.takes(arguments) for each in known.get(("function", name.name), ())
+            )
+        )
         if unknown:
             kinds = ("function", "operator", "relation")
             wanted = [[name for kind, name in unknown if kind == each] for each in kinds]
@@ -89,6 +102,12 @@ class Source:
         if self.database.identity_key and not self._has_identity:
             [self._has_identity] = await self._fetch_json(connection, identity.IS_INSTALLED, ())
         return self._has_identity
+
+    async def list_forms(self, connection: Connection, type_oids: Sequence[int]) -> list[ListForm]:
+        """How a parameter of each type takes a list."""
+        if unknown := list(set(type_oids) - self._list_forms.keys()):
+            self._list_forms.update(await self._fetch_json(connection, _LIST_FORMS, [unknown]))
+        return [self._list_forms[type_oid] for type_oid in type_oids]
 
     async def table(self, reply: wire.Reply, held: Connection | None = None) -> Table:
         """Learning the names of types takes a connection. Whoever still holds one must lend it."""

@@ -17,6 +17,7 @@ ROLLBACK = Step("rollback", reuse=True)
 # A tenant's own view or function can take a lock that outlives the rollback.
 UNLOCK = Step("select pg_catalog.pg_advisory_unlock_all()", reuse=True)
 DISCARD = Step("discard all")
+_MAX_PARAMETERS = 65_535
 _SET_TWO = set_config(2, is_local=True)
 
 
@@ -30,6 +31,8 @@ async def opening(source: Source, connection: Connection, caller: Caller, begin:
 
 
 def check_parameter_count(statement: Statement, values: Sequence[Any]) -> None:
+    if len(values) > _MAX_PARAMETERS:
+        raise invalid(f"PostgreSQL takes at most {_MAX_PARAMETERS:,} parameters.", "Pass a list, as in = any($1).")
     if (needed := max(statement.parameters, default=0)) != len(values):
         raise invalid(
             f"The statement takes {needed} parameters, and {len(values)} were given.",
@@ -46,4 +49,5 @@ async def encode_parameters(
     described = await connection.describe(statement.sql, source.deadline)
     if described.error:
         raise statement_failed(described.error)
-    return [encode_parameter(*pair) for pair in zip(values, described.parameter_types, strict=True)]
+    forms = await source.list_forms(connection, described.parameter_types)
+    return [encode_parameter(*pair) for pair in zip(values, forms, strict=True)]

@@ -3,19 +3,19 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from app.core.codec import dumps
 from app.core.errors import Code, Failure
-from app.tenantdb.wire import Column
+from app.tenantdb.wire import NULL, Column
 
-JSON_TYPES = frozenset({114, 3802})
-JSON_ARRAY_TYPES = frozenset({199, 3807})
+ListForm = Literal["array", "array of json", "json"]
 
-# UTF-8 text holds neither 0x00 nor 0xff, and a kept cell is under 16 MiB, so a cell starts exactly
-# where one of those bytes stands. One split then finds every cell, and leaves 0xff for a NULL.
-_CELL_START = re.compile(rb"\0...|\xff\xff\xff", re.DOTALL)
+# UTF-8 text holds neither 0x00 nor 0xff, and the length of a kept cell, being under 16 MiB, starts with 0x00.
+# So once each NULL is rewritten as a cell that holds 0xff, one split finds every cell.
+_CELL_START = re.compile(rb"\0...", re.DOTALL)
 _NULL = b"\xff"
+_NULL_CELL = b"\0\0\0\1" + _NULL
 
 
 def _bigint(text: bytes) -> int | str:
@@ -42,7 +42,7 @@ def decode_rows(columns: Sequence[Column], rows: Sequence[bytes]) -> list[Sequen
     width = len(columns)
     if not width:
         return [() for _ in rows]
-    cells = _CELL_START.split(b"".join(rows))[1:]
+    cells = _CELL_START.split(b"".join(rows).replace(NULL, _NULL_CELL))[1:]
     decoders = [_DECODERS.get(column.type_oid, bytes.decode) for column in columns]
     try:
         if len(cells) != width * len(rows):
@@ -64,12 +64,12 @@ def _column(decode: Callable[[bytes], Any], cells: list[bytes]) -> list[Any]:
     return list(map(decode, cells))
 
 
-def encode_parameter(value: Any, type_oid: int = 0) -> str | None:
-    """A string is taken as PostgreSQL's text. A list is an array, unless the parameter is JSON."""
+def encode_parameter(value: Any, list_form: ListForm = "array") -> str | None:
+    """A string is taken as PostgreSQL's text."""
     if value is None or isinstance(value, str):
         return value
-    if isinstance(value, list) and type_oid not in JSON_TYPES:
-        return _array(value, is_nested=type_oid not in JSON_ARRAY_TYPES)
+    if isinstance(value, list) and list_form != "json":
+        return _array(value, is_nested=list_form == "array")
     if isinstance(value, float) and value.is_integer() and 0 < abs(value) < 2**53:
         return str(int(value))  # JSON does not tell 5.0 from 5, and an integer parameter does.
     return dumps(value)

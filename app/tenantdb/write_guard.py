@@ -19,6 +19,8 @@ _OBJECTS = frozenset(
 )
 # The forms of ALTER TABLE that are about who may see and do what, not about structure.
 _SECURITY_WORDS = ("RowSecurity", "Owner", "Trig", "Rule")
+# A new view may have these, since each only makes it stricter.
+_VIEW_SECURITY = frozenset({"security_barrier", "security_invoker", "check_option"})
 _OUTSIDE = "Have an administrator run it outside the gateway."
 
 
@@ -38,15 +40,15 @@ def check_write(sql: str) -> Statement:
         raise refusal("Settings and temporary objects do not last beyond one call.", "Leave them out.")
     if kind in _STRUCTURE_CHANGES:
         for key, value in _fields(tree):
-            _check_structure(key, value)
+            _check_structure(kind, key, value)
     return statement
 
 
-def _check_structure(key: str, value: Any) -> None:
+def _check_structure(kind: str, key: str, value: Any) -> None:
     if key in _OBJECT_FIELDS and value not in _OBJECTS:
         raise refusal(f"A {value.removeprefix('OBJECT_').lower()} is not part of a table's structure.", _OUTSIDE)
     if (key == "subtype" and any(word in value for word in _SECURITY_WORDS)) or (
-        key == "defname" and value in {"security_barrier", "security_invoker", "check_option"}
+        key == "defname" and value in _VIEW_SECURITY and kind != "ViewStmt"
     ):
         raise refusal("Owners, triggers, rules and security options cannot be changed here.", _OUTSIDE)
     if (key, value) == ("behavior", "DROP_CASCADE"):

@@ -11,14 +11,6 @@ def cases(name):
     return [json.loads(line) for line in (CASES / name).read_text(encoding="utf-8").splitlines()]
 
 
-@pytest.fixture(scope="module")
-def caller(deployment):
-    tenant = deployment.tenant((CASES / "fixture.sql").read_text(encoding="utf-8"))
-    for setting in ("DateStyle = 'German'", "TimeZone = 'America/Lima'", "IntervalStyle = 'iso_8601'"):
-        tenant.database.execute(f"alter database {tenant.database.name} set {setting}")
-    return tenant.caller()
-
-
 @pytest.mark.parametrize("case", cases("reads.jsonl"), ids=lambda case: case["sql"][:40])
 def test_a_read_returns_exactly_its_rows(caller, case):
     assert caller.rows(case["sql"]) == case["rows"]

@@ -1,9 +1,13 @@
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from mcp_types import ElicitResult
 
+from app.core.errors import Failure
+from app.core.model import Database
+from tests.support import gate
 from tests.support.tools import eventually
 from tests.support.writable import commit, writable_tenant
 
@@ -88,6 +92,58 @@ def test_ddl_shows_in_the_schema_at_once(tenant, writer):
     assert "fresh" in writer.call("describe_schema")
 
 
+def test_ordinary_changes_to_data_and_structure_commit(tenant, writer):
+    for statement in [
+        "create type size as enum ('s')",
+        "alter type size add value 'm'",
+        "create table item (id int generated always as identity primary key, size size, at float default random())",
+        "create table part (item_id int references item on delete cascade, n bigint default nextval('notes_id_seq'))",
+        "alter table item add column name text, add constraint named check (name <> '')",
+        "alter table item rename name to title",
+        "create unique index on item (lower(title))",
+        "comment on column item.title is 'drop table'",
+        "create view mine with (security_invoker = true) as table item",
+        "insert into item (title) values ('a') on conflict (lower(title)) do update set size = 'm';",
+        "with wanted as (select id from item for update) update item set size = 's' where id in (table wanted)",
+        "merge into part using item on id = item_id when not matched then insert values (id)",
+        "create table copied as select title, size::text from item",
+        "truncate part",
+        "drop view mine",
+    ]:
+        assert commit(writer, statement=statement)["committed"], statement
+    assert tenant.database.fetch("table copied") == [("a", "s")]
+
+
+def test_an_error_names_the_nearest_table(writer):
+    assert "Nearest tables: notes" in writer.fail("execute", statement="delete from note")["hint"]
+
+
+def test_a_preview_neither_waits_long_for_a_lock_nor_keeps_one(tenant, writer):
+    tenant.database.execute(f"{gate.SCRIPT}; grant all on gate to public")
+    writer.call("execute", statement="delete from gate")
+    tenant.database.execute("begin; lock table gate nowait; commit")
+    with gate.Gate(tenant.database):
+        assert writer.fail("execute", statement="delete from gate")["sqlstate"] == "55P03"
+
+
+def test_a_confirmation_expires(deployment, tenant, writer):
+    confirm = writer.call("execute", statement=DELETE)["confirm"]
+    later = "import sys, time; now = time.time; time.time = lambda: now() + 301; from app.cli.main import main; main()"
+    future = deployment.serve(command=(sys.executable, "-c", later, "serve"))
+    try:
+        assert "expired" in writer.via(future).fail("execute", statement=DELETE, confirm=confirm)["message"]
+    finally:
+        future.stop()
+    assert count(tenant) == 3
+
+
+def test_the_write_role_is_checked_like_the_reader(deployment, tenant):
+    reader = tenant.database.new_role()
+    for login, reason in [(tenant.database, "too privileged"), (reader, "same role")]:
+        with pytest.raises(Failure, match=reason):
+            deployment.tenant().add_database(Database("main", reader.url, login.url))
+
+
 def test_statements_beyond_data_and_structure_are_refused(writer):
     for statement in [
         "commit",
@@ -105,6 +161,7 @@ def test_statements_beyond_data_and_structure_are_refused(writer):
         "alter table notes disable row level security",
         "alter table notes owner to postgres",
         "alter table notes disable trigger all",
+        "alter view v reset (security_invoker)",
         "drop table notes cascade",
         "create temp table t (a int)",
         "update pg_settings set setting = '0' where name = 'statement_timeout'",

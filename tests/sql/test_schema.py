@@ -1,0 +1,132 @@
+import re
+
+import pytest
+
+from tests.support.samples import sample_tenant
+from tests.support.tools import eventually
+
+SHOP = """
+create table customer (id int primary key, email varchar(80) not null unique, joined timestamptz default now());
+create table invoice (
+    id bigint generated always as identity primary key, customer_id int references customer, total numeric(8, 2)
+    check (total >= 0));
+create index invoice_total on invoice (total desc) where total > 0;
+create table memo (body text);
+comment on table memo is E'What a customer\\nsaid';
+create view big_invoice as select id from invoice where total > 100;
+create table pair (a int, b int, primary key (b, a));
+insert into memo select 'x' from generate_series(1, 42);
+analyze memo;
+"""
+
+
+@pytest.fixture(scope="module")
+def shop(deployment):
+    return deployment.tenant(SHOP).caller()
+
+
+def names(listing):
+    return [re.split(r" \(|:", line)[0] for line in listing.splitlines()[1:] if "cursor=" not in line]
+
+
+def test_the_overview_has_one_line_for_each_table(caller):
+    heading, *lines = caller.call("describe_schema").splitlines()
+    assert "~N rows is an estimate" in heading
+    assert [re.sub(r"(, | \()~\d+ rows", "", line).replace("):", ":") for line in lines] == [
+        '"Order": "Id" integer PK, "Ship To" zip, feeling mood(\'calm\',\'keen\')',
+        "event (partitioned: day date, kind text",
+        "note: id integer PK, body text, updated_at timestamp, delete boolean",
+        "note_count (materialized view: total bigint /* Refreshed nightly */",
+        "sales.lead: id bigint PK, in_country text, in_region text, FK(in_country, in_region) -> "
+        "sales.region(country, code) -- People who asked for a quote",
+        "sales.region: country text, code text, PK(country, code)",
+    ]
+
+
+def test_estimates_comments_and_key_order(shop):
+    lines = shop.call("describe_schema").splitlines()
+    assert "memo (~42 rows): body text -- What a customer said" in lines
+    assert "pair: a integer, b integer, PK(b, a)" in lines
+
+
+def test_detail_adds_what_the_overview_leaves_out(shop):
+    text = shop.call("describe_schema", tables=["invoice", "PUBLIC.Customer", "big_invoice", "memos"])
+    for part in [
+        "id bigint PK not null generated as identity",
+        "customer_id integer -> customer(id)",
+        "CHECK (total >= 0::numeric)",
+        "index invoice_total btree (total DESC) WHERE",
+        "email varchar(80) UNIQUE not null",
+        "joined timestamptz default now()",
+        "referenced by invoice(customer_id)",
+        "definition: SELECT",
+        "no table 'memos' that you can read. Nearest: memo.",
+    ]:
+        assert part in text
+
+
+def test_search_ranks_table_then_column_then_comment(shop):
+    assert names(shop.call("describe_schema", search="customers")) == ["customer", "invoice", "memo"]
+    assert "Nearest: invoice" in shop.call("describe_schema", search="invioce")
+
+
+def test_changes_show_without_a_restart_and_only_what_is_readable_shows(deployment):
+    tenant = deployment.tenant("create table secret (id int primary key); create table open (id int references secret)")
+    caller = tenant.caller()
+    assert "-> secret(id)" in caller.call("describe_schema")
+    tenant.database.execute("create schema later; create table later.fresh (id int)")
+    assert "later.fresh" in caller.call("describe_schema", tables=["fresh"])
+
+    [[role]] = caller.rows("select current_user")
+    tenant.database.execute(f"revoke select on secret from {role}; alter table open add extra text")
+    eventually(lambda: "open: id integer, extra text" in caller.call("describe_schema"))
+    assert "secret" not in caller.call("describe_schema") + caller.call("describe_schema", tables=["open"])
+    assert caller.fail("describe_schema", tables=["secret"])["error"] == "not_found"
+
+
+def test_five_thousand_tables_are_paged_under_the_byte_cap(deployment):
+    tenant = deployment.tenant("")
+    tenant.database.execute(
+        """do $$ begin for n in 1..5000 loop
+               execute format('create view table_%s as select 1 as id, 2 as column_%s', n, n);
+               if n % 500 = 0 then commit; end if;
+           end loop; end $$"""
+    )
+    caller, seen, cursor = tenant.caller(), [], {}
+    while True:
+        page = caller.call("describe_schema", **cursor)
+        assert len(page.encode()) <= 80_000
+        seen += names(page)
+        if not (cursor := re.search(r'cursor="(?P<cursor>\w+)"$', page)):
+            break
+        cursor = cursor.groupdict()
+    assert sorted(seen) == sorted(f"table_{n}" for n in range(1, 5001))
+    assert names(caller.call("describe_schema", search="column_4321")) == ["table_4321"]
+    assert caller.fail("describe_schema", cursor="nonsense")["error"] == "invalid_arguments"
+
+    uris, cursor = [], {}
+    while cursor is not None:
+        page = caller.rpc("resources/list", **cursor)["result"]
+        assert len(page["resources"]) < 5000
+        uris += [resource["uri"] for resource in page["resources"]]
+        cursor = {"cursor": page["nextCursor"]} if "nextCursor" in page else None
+    assert len(set(uris)) == len(uris) == 5001
+
+
+def test_the_schema_as_resources(caller, shop):
+    def read(who, uri):
+        return who.rpc("resources/read", uri=uri)
+
+    assert read(caller, "pg://schema")["result"]["contents"][0]["text"] == caller.call("describe_schema")
+    for resource in caller.rpc("resources/list")["result"]["resources"][1:]:
+        assert "  " in read(caller, resource["uri"])["result"]["contents"][0]["text"]
+        assert "error" in read(shop, resource["uri"])
+    reference = {"type": "ref/resource", "uri": "pg://table/{name}"}
+    completed = caller.rpc("completion/complete", ref=reference, argument={"name": "name", "value": "no"})
+    assert completed["result"]["completion"]["values"] == ["note", "note_count"]
+
+
+def test_pagilas_overview_is_small(deployment):
+    overview = sample_tenant(deployment, "pagila").caller().call("describe_schema")
+    assert len(names(overview)) == 23
+    assert len(overview.encode()) < 5000
