@@ -61,6 +61,17 @@ async def load(control: Control, tenant_ids: Sequence[UUID]) -> dict[UUID, list[
     return owned
 
 
+async def on_server_of(control: Control, login: str) -> list[tuple[str, Database]]:
+    """Every database on that login's server, with its tenant's name."""
+    rows = await control.fetch(
+        """select t.id, t.name as tenant, d.name from tenant_database d join tenant t on t.id = d.tenant_id
+           where split_part(d.logins[1], ' ', 1) = split_part($1, ' ', 1) order by 2, 3""",
+        login,
+    )
+    owned = await load(control, [row["id"] for row in rows])
+    return [(row["tenant"], each) for row in rows for each in owned[row["id"]] if each.name == row["name"]]
+
+
 async def listing(control: Control, tenant_id: UUID | None) -> list[Json]:
     tenants = await control.fetch(
         "select id, name from tenant where $1::uuid is null or id = $1 order by name", tenant_id

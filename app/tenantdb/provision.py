@@ -1,6 +1,8 @@
 """Creates a least-privilege reader with an admin's connection string, which is then forgotten."""
 
+import re
 import secrets
+import shlex
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -62,6 +64,13 @@ where c.relkind in ('r', 'p', 'v', 'm', 'f') and {_IN_SCOPE}
   and not exists (select from pg_depend where classid = c.tableoid and objid = c.oid and deptype = 'e')
 """
 
+_WITHHELD = """
+select format('%s.%I', attrelid::regclass, attname) from pg_attribute, pg_roles r
+where rolname = $1 and attnum > 0 and not attisdropped and not has_column_privilege(r.oid, attrelid, attnum, 'select')
+  and attrelid in (select attrelid from pg_attribute, aclexplode(attacl) where grantee = r.oid)
+order by 1
+"""
+
 _OWNERS = f"""
 select rolname, pg_has_role(r.oid, 'usage') as can_grant from pg_roles r
 where rolname !~ '^pg_' and (rolname = current_user or r.oid in (
@@ -75,7 +84,7 @@ where rolname !~ '^pg_' and (rolname = current_user or r.oid in (
 
 @asynccontextmanager
 async def provisioned(
-    admin_dsn: Dsn, label: str, schemas: tuple[str, ...], hide: Sequence[str]
+    admin_dsn: Dsn, label: str, schemas: tuple[str, ...], hide: Sequence[str], *, replaces: Dsn | None = None
 ) -> AsyncIterator[tuple[Dsn, list[str]]]:
     """The new reader and any warnings. If the block fails, the role is dropped again."""
     role = f"gatepost_{label.replace('-', '_')[:44]}_{secrets.token_hex(4)}"
@@ -85,6 +94,8 @@ async def provisioned(
         async with admin.transaction():
             await refuse_control_database(admin)
             await check_schemas_exist(admin, schemas)
+            if replaces and not hide:
+                await _refuse_to_reveal(admin, replaces)
             await admin.execute(
                 "select set_config('gatepost.role', $1, true), set_config('gatepost.password', $2, true)",
                 *(role, password),
@@ -110,6 +121,16 @@ async def provisioned(
         ) from None
     finally:
         await admin.close()
+
+
+async def _refuse_to_reveal(admin: "Admin", old_reader: Dsn) -> None:
+    """Hidden columns exist only as the old role's grants, so a routine re-provisioning would show them."""
+    role = re.split(r"[.@]", old_reader.user)[0]
+    if options := [word for (column,) in await admin.fetch(_WITHHELD, role) for word in ("--hide", column)]:
+        raise invalid(
+            "The new reader would show columns that are now hidden.",
+            f"Add {shlex.join(options)}. To show them all, remove the database and add it again.",
+        )
 
 
 async def _grant(admin: "Admin", role: str, schemas: tuple[str, ...], hide: Sequence[str]) -> list[str]:

@@ -33,7 +33,8 @@ async def save(
             raise invalid("--hide works only with --provision.", "Add it, or revoke the column from your own role.")
         return await _test_and_store(control, tenant, database)
     label = f"{tenant.name}_{database.name}"
-    async with provisioned(parse_dsn(database.url), label, database.schemas, hide) as (reader, warnings):
+    old = next((parse_dsn(each.url) for each in tenant.databases if each.name == database.name), None)
+    async with provisioned(parse_dsn(database.url), label, database.schemas, hide, replaces=old) as (reader, warnings):
         reports = await _test_and_store(control, tenant, replace(database, url=reader.url))
     reports[0].warnings.extend(warnings)
     return reports
@@ -61,8 +62,24 @@ async def _test_and_store(control: Control, tenant: Tenant, database: Database) 
         raise Failure(
             Code.FORBIDDEN, "That is the control database's own login.", "Use another role, or `--provision`."
         )
+    if sharers := await _sharing_tables(control, tenant, database, logins[0]):
+        reports[0].warnings.append(
+            f"The same schemas of this database also serve {', '.join(sharers)}. "
+            "Unless tenants are meant to share these tables, confine each with --schema."
+        )
     await databases.save(control, tenant.id, database, logins)
     return reports
+
+
+async def _sharing_tables(control: Control, tenant: Tenant, database: Database, login: str) -> list[str]:
+    dbname, schemas = parse_dsn(database.url).dbname, set(database.schemas)
+    return [
+        f"{owner}/{other.name}"
+        for owner, other in await databases.on_server_of(control, login)
+        if owner != tenant.name
+        and parse_dsn(other.url).dbname == dbname
+        and (not schemas or not other.schemas or schemas & set(other.schemas))
+    ]
 
 
 async def _own_login(control: Control) -> str:

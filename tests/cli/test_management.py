@@ -81,6 +81,7 @@ def test_a_refused_admin_login_prints_the_command_that_works(deployment, cluster
         ("token create {tenant} ann --scope admin", "can only narrow"),
         ("token create {tenant} ann --label \udcff", "not valid UTF-8"),
         ("token revoke \udcff", "not valid UTF-8"),
+        ("audit --limit 0 --follow", "cannot --follow"),
         ("db add {tenant} main --url -", "standard input"),
     ],
     ids=ascii,

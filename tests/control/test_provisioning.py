@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import asyncpg
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from app.core.dsn import parse_dsn
 from app.core.errors import Failure
 from app.core.model import Database
+from app.tenantdb import registration
 from tests.support.tools import run
 
 TABLES = """
@@ -86,10 +88,25 @@ def test_what_the_admin_cannot_grant_is_reported(tenant, superuser, admin):
 def test_tenants_in_one_database_get_their_own_logins_and_schemas(deployment, tenant, admin):
     other = deployment.tenant()
     provision(tenant, admin, "Sales Team")
-    provision(other, admin, "public")
+    assert provision(other, admin, "public").warnings == []
     admin.execute('create table later as select 1; create table "Sales Team".later as select 2')
     assert (other.caller().rows("table later"), tenant.caller().rows("table later")) == ([[1]], [[2]])
     assert as_reader(tenant, "table public.later") == as_reader(other, 'table "Sales Team".later') == "denied"
+
+
+def test_tenants_that_would_share_tables_are_warned(deployment, tenant, admin):
+    provision(tenant, admin)
+    [warning] = provision(deployment.tenant(), admin, "Sales Team").warnings
+    assert f"also serve {tenant.name}/main." in warning
+
+
+def test_provisioning_again_does_not_forget_a_hidden_column(tenant, admin):
+    provision(tenant, admin, hide=["person.ssn"])
+    again = partial(registration.save, tenant.control, tenant.snapshot(), Database("main", admin.url), provision=True)
+    with pytest.raises(Failure, match=r"Add --hide person\.ssn\."):
+        run(again())
+    run(again(hide=["person.ssn"]))
+    assert as_reader(tenant, "select ssn from person") == "denied"
 
 
 def test_a_hidden_column_is_hidden_in_views_too(tenant, admin):
