@@ -5,6 +5,7 @@ from cyclopts import App, Parameter
 from app.cli.secrets import given_or_read
 from app.cli.shell import AsJson, cell, connected, say, show, tenant_or_all
 from app.control import approvals
+from app.control.database import Control
 from app.core.errors import not_found
 from app.identity.authenticator import authenticate_once
 
@@ -27,11 +28,10 @@ async def list_(tenant: str | None = None, /, *, as_json: AsJson = False) -> Non
 async def show_(approval_id: str, /) -> None:
     """Show a waiting write's statement and plan."""
     async with connected() as control:
-        found = [each for each in await approvals.pending(control, None) if each["id"] == approval_id]
-    if not found:
+        text = await _request(control, approval_id)
+    if not text:
         raise not_found("waiting write", approval_id, "See `gatepost approval list`.")
-    text = "{actor} in tenant {tenant} asks to run this.\n{summary}\n{plan}".format_map(found[0])
-    print("\n".join(cell(line) for line in text.split("\n") if line))
+    print(text)
 
 
 @commands.command
@@ -53,8 +53,16 @@ async def deny(approval_id: str, /, *, token: Token = "-", note: str = "") -> No
 
 
 async def _decide(approval_id: str, token: str, *, approve: bool, note: str = "") -> None:
-    token = given_or_read(token, "Your token")
     async with connected() as control:
-        await approvals.decide(
-            control, await authenticate_once(control, token), approval_id, approve=approve, note=note
-        )
+        if text := await _request(control, approval_id):
+            say(text)
+        approver = await authenticate_once(control, given_or_read(token, "Your token"))
+        await approvals.decide(control, approver, approval_id, approve=approve, note=note)
+
+
+async def _request(control: Control, approval_id: str) -> str | None:
+    for waiting in await approvals.pending(control, None):
+        if waiting["id"] == approval_id.strip():
+            text = "{actor} in tenant {tenant} asks to run this.\n{summary}\n{plan}".format_map(waiting)
+            return "\n".join(cell(line) for line in text.split("\n") if line)
+    return None

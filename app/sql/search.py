@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from heapq import nlargest
 from typing import NamedTuple
 
 from app.tenantdb.catalog import Relation, Snapshot, loosely
 
 _MAX_WORDS = 12
+_SHORTLIST = 100
 
 
 class _Text(NamedTuple):
@@ -28,15 +30,17 @@ class Index:
                 "".join(f" {loosely(attribute.name)} " for attribute in relation.attributes.values()),
                 " ".join(filter(None, [relation.comment, *(a.comment for a in relation.attributes.values())])).lower(),
             )
-            for relation in snapshot.relations.values()
+            for relation in sorted(snapshot.relations.values(), key=lambda relation: len(relation.name))
         ]
 
     def search(self, query: str) -> list[Relation]:
-        """Best first: a table's name outranks a column's, which outranks a comment."""
-        words = [(word, _stem(word)) for word in re.findall(r"[\w.]+", query.lower())[:_MAX_WORDS]]
-        scored = [(sum(_score(text, *word) for word in words), text) for text in self._texts]
-        matches = sorted((pair for pair in scored if pair[0]), key=lambda pair: (-pair[0], len(pair[1].name)))
-        return [text.relation for _, text in matches]
+        """Best first: a table's name outranks a column's, which outranks a comment. Shorter names win ties."""
+        scores = [0] * len(self._texts)
+        for word in re.findall(r"[\w.]+", query.lower())[:_MAX_WORDS]:
+            stem = _stem(word)
+            scores = [score + _score(text, word, stem) for score, text in zip(scores, self._texts, strict=True)]
+        ranked = sorted((at for at, score in enumerate(scores) if score), key=scores.__getitem__, reverse=True)
+        return [self._texts[at].relation for at in ranked]
 
 
 def nearest(name: str, candidates: Iterable[str], count: int = 3) -> list[str]:
@@ -49,7 +53,10 @@ def nearest(name: str, candidates: Iterable[str], count: int = 3) -> list[str]:
     for candidate in candidates:
         by_bare.setdefault(bare(candidate), []).append(candidate)
     wanted = bare(name)[:63]
-    close = get_close_matches(wanted, by_bare, count) or [each for each in by_bare if _stem(wanted) in each]
+    # difflib is too slow for thousands of names, so it sees only those that share the most pairs of letters.
+    pairs = {wanted[at : at + 2] for at in range(len(wanted) - 1)}
+    likely = nlargest(_SHORTLIST, by_bare, key=lambda each: sum(map(each.__contains__, pairs)) - len(each) / 10)
+    close = get_close_matches(wanted, likely, count) or [each for each in by_bare if _stem(wanted) in each]
     return [candidate for match in close for candidate in by_bare[match]][:count]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from app.core.codec import Json
 from app.tenantdb.guard import refusal
 from app.tenantdb.parser import Name, Statement
 from app.tenantdb.row_security import HIDES_ALL_ROWS, READS_HIDDEN_TABLE, SKIPS_PARENTS_POLICIES
@@ -102,6 +103,16 @@ class Verdict:
     emptied_tables: list[str] = field(default_factory=list)
     may_leave_state: bool = False
     """It calls a volatile function that is only allowed by name."""
+
+    @property
+    def notices(self) -> Json:
+        """What a result has to say beside its rows."""
+        if not self.emptied_tables:
+            return {}
+        return {
+            "notice": f"Row-level security hides every row of {', '.join(sorted(self.emptied_tables))} from this "
+            "gateway's role, which has no policy. Do not conclude that there are none."
+        }
 
 
 def names_in(statement: Statement) -> Iterator[Key]:

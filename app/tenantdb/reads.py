@@ -35,11 +35,7 @@ async def read(source: Source, caller: Caller, request: Read) -> Table:
     transaction.check_parameter_count(request.statement, request.values)
     reply, verdict = await source.use(lambda connection: _run(source, connection, caller, request))
     table = await source.table(reply)
-    if verdict.emptied_tables:
-        table.extra["notice"] = (
-            f"Row-level security hides every row of {', '.join(sorted(verdict.emptied_tables))} from this "
-            "gateway's role, which has no policy. Do not conclude that there are none."
-        )
+    table.extra |= verdict.notices
     return table
 
 

@@ -15,7 +15,7 @@ _SHORT = struct.Struct("!H")
 NULL = _INT.pack(-1)
 # An error can quote a whole value, so even messages that are not rows need a limit.
 _MAX_MESSAGE_BYTES = 256 * 1024
-_MAX_SKIMMED_ROW_BYTES = 16_000_000
+_SKIMMED_ROW_BYTES = 2_000_000
 # Past this much unwanted output it is cheaper to open a new connection than to read on.
 _MAX_DISCARDED_BYTES = 8_000_000
 
@@ -173,7 +173,7 @@ def read_reply(reply: Reply, keep: Keep) -> Generator[None, bytes, None]:
 def _skim_row(stream: _Stream, reply: Reply, size: int) -> Generator[None, bytes, None]:
     """Keep the start of each cell of a row that is too large to hold."""
     (count,) = _SHORT.unpack((yield from stream.take(2, 2)))
-    cell_limit = min(size, _MAX_SKIMMED_ROW_BYTES // count)
+    cell_limit = min(size, max(size, _SKIMMED_ROW_BYTES) // count)
     cells = []
     for column in range(count):
         (cell_size,) = _INT.unpack((yield from stream.take(4, 4)))

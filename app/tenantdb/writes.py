@@ -24,7 +24,7 @@ from app.tenantdb.wire import Reply, columns
 T = TypeVar("T")
 
 RETURNED_ROWS = 100
-_FRAME_BYTES = 400
+_FRAME_BYTES = 350
 _UNCOUNTED = frozenset({"TruncateStmt", "DropStmt", "AlterTableStmt"})
 _UNCOUNTED_NOTICE = "The row count leaves out any data that this removes or rewrites."
 _EXPLAIN = "explain "
@@ -54,6 +54,7 @@ class SqlChange(Change):
         self._source = source
         self._statement = statement
         self._values = values
+        self._notices: Json = {}
         self._rules = replace(rules, allowed=rules.allowed | {"pg_catalog.nextval"})
         self.identity = [database.name, database.write_url, statement.sql.strip(), values]
         self.needs_approval = source.tenant.writes == "approve"
@@ -122,7 +123,7 @@ class SqlChange(Change):
 
     async def _steps(self, connection: Connection, begin: Step) -> list[Step]:
         source = self._source
-        await source.judge(connection, self._statement, self._rules, writes=True)
+        self._notices = (await source.judge(connection, self._statement, self._rules, writes=True)).notices
         values = await transaction.encode_parameters(source, connection, self._statement, self._values)
         opening = await transaction.opening(source, connection, self._call.caller, begin)
         return [*opening, _BRIEF_LOCKS, Step(self._statement.sql, values, is_wanted=True)]
@@ -151,8 +152,11 @@ class SqlChange(Change):
         result: Json = {"rows_affected": int(count) if count.isdigit() else 0}
         if self._statement.kind in _UNCOUNTED:
             result["notice"] = _UNCOUNTED_NOTICE
+        elif not result["rows_affected"]:
+            result |= self._notices
         if reply.description:
             limits, table = self._source.tenant.limits, await self._source.table(reply, connection)
-            text = table.render(min(RETURNED_ROWS, limits.max_rows), limits.max_result_bytes - _FRAME_BYTES)
+            room = limits.max_result_bytes - _FRAME_BYTES - len(orjson.dumps(result))
+            text = table.render(min(RETURNED_ROWS, limits.max_rows), room)
             result |= orjson.loads(text)
         return result

@@ -81,6 +81,8 @@ def test_huge_results_and_errors_do_not_grow_the_gateway(gateway, caller):
     assert cell.endswith("[cut from 400000000 bytes]")
     rows = "select repeat(repeat('x', 1000), 5000) from generate_series(1, 100)"
     assert caller.call("query", statement=rows)["truncated"]
+    wide = "select " + ", ".join(["cell"] * 200) + " from (select repeat(chr(1), 300000) offset 0) t(cell)"
+    assert caller.call("query", statement=wide)["truncated"]
     assert len(caller.fail("query", statement="select repeat('x', 5000000)::int")["message"]) < 3000
     assert peak_megabytes() - before < 100
     assert caller.rows("select 1") == [[1]]

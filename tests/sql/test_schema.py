@@ -102,6 +102,7 @@ def test_five_thousand_tables_are_paged_under_the_byte_cap(deployment):
         cursor = cursor.groupdict()
     assert sorted(seen) == sorted(f"table_{n}" for n in range(1, 5001))
     assert names(caller.call("describe_schema", search="column_4321")) == ["table_4321"]
+    assert "Nearest tables: table_4321," in caller.fail("query", statement="table tabel_4321")["hint"]
     assert caller.fail("describe_schema", cursor="nonsense")["error"] == "invalid_arguments"
 
     uris, cursor = [], {}

@@ -8,6 +8,7 @@ from mcp_types import ElicitResult
 from app.core.errors import Failure
 from app.core.model import Database
 from tests.support import gate
+from tests.support.streams import Peer, tool_result
 from tests.support.tools import eventually
 from tests.support.writable import commit, writable_tenant
 
@@ -124,6 +125,39 @@ def test_a_preview_neither_waits_long_for_a_lock_nor_keeps_one(tenant, writer):
     tenant.database.execute("begin; lock table gate nowait; commit")
     with gate.Gate(tenant.database):
         assert writer.fail("execute", statement="delete from gate")["sqlstate"] == "55P03"
+
+
+def test_a_write_to_a_table_with_no_policy_says_why_it_found_nothing(tenant, writer):
+    tenant.database.execute("alter table notes enable row level security")
+    preview = writer.call("execute", statement=DELETE)
+    assert preview["rows_affected"] == 0
+    assert "hides every row of notes" in preview["notice"]
+
+
+def test_a_confirmation_whose_client_left_can_be_repeated(tenant, writer):
+    tenant.database.execute(f"{gate.SCRIPT}; grant all on gate to public")
+    arguments = {"statement": "insert into notes (body) select id from gate"}
+    arguments["confirm"] = writer.call("execute", **arguments)["confirm"]
+    peer = Peer(writer)
+    request = peer.call("execute", **arguments)
+    request["params"]["_meta"] = {"progressToken": 1}
+    with gate.Gate(tenant.database) as closed:
+        with peer.stream(request):
+            assert ("execute", "started") in eventually(lambda: tenant.audit()[2:])
+        closed.wait_for(0)
+    assert count(tenant) == 3
+    assert writer.call("execute", **arguments)["committed"]
+    assert count(tenant) == 4
+
+
+def test_an_error_in_place_of_the_persons_answer_means_no(tenant, writer):
+    confirm = writer.call("execute", statement=DELETE)["confirm"]
+    peer = Peer(writer, elicitation={})
+    with peer.stream(peer.call("execute", statement=DELETE, confirm=confirm)) as stream:
+        peer.post({"jsonrpc": "2.0", "id": next(stream)["id"], "error": {"code": -32603, "message": "Nobody there"}})
+        assert tool_result(next(stream))["error"] == "forbidden"
+    assert writer.fail("execute", statement=DELETE, confirm=confirm)["error"] == "forbidden"
+    assert count(tenant) == 3
 
 
 def test_a_confirmation_expires(deployment, tenant, writer):

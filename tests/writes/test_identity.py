@@ -3,7 +3,7 @@ import pytest
 from app.core.model import Database
 from app.tenantdb import registration
 from tests.support.pgbouncer import pooled
-from tests.support.tools import run
+from tests.support.tools import eventually, run
 from tests.support.writable import commit
 
 POLICY = """
@@ -89,3 +89,21 @@ def test_identity_and_writes_through_pgbouncer(deployment, cluster):
             assert second.rows("select body from notes") == [["b"]]
         for login in (reader, writer):
             assert not login.value("select current_setting('gatepost.identity', true)")
+
+
+def test_a_packs_tools_see_the_caller_too(deployment, tenant, members, tmp_path):
+    (tmp_path / "notes.yaml").write_text(
+        """
+        name: notes
+        tools:
+          - {name: my_notes, description: List your notes., statement: select body from notes order by 1}
+          - {name: clear_notes, description: Delete your notes., statement: delete from notes}
+        """
+    )
+    deployment.cli("pack", "add", tenant.name, tmp_path / "notes.yaml")
+    first, second = members
+    eventually(lambda: "my_notes" in first.tools())
+    # PostgreSQL keeps one plan for a prepared statement, which must not keep its first caller.
+    for _ in range(4):
+        assert (first.call("my_notes")["rows"], second.call("my_notes")["rows"]) == ([["a"]], [["b"], ["c"]])
+    assert commit(first, "clear_notes")["rows_affected"] == 1
