@@ -8,7 +8,7 @@ def statements(lines):
     return [json.loads(line)["arguments"]["statement"] for line in lines]
 
 
-def test_filters_and_order(deployment):
+def test_filters_and_order(cli, deployment):
     tenant = deployment.tenant()
     for actor, statement in [("ann", "old"), ("ann", "first"), ("bob", "second"), ("ann", "third")]:
         tenant.caller(actor).attempt("query", statement=statement)
@@ -18,16 +18,16 @@ def test_filters_and_order(deployment):
     )
 
     def shown(*options):
-        return statements(deployment.cli("audit", "--tenant", tenant.name, "--json", *options).stdout.splitlines())
+        return statements(cli("audit", "--tenant", tenant.name, "--json", *options).stdout.splitlines())
 
     assert shown("--limit", 2) == ["second", "third"]
     assert shown("--limit", 0, "--actor", "ANN", "--since", "1h") == ["first", "third"]
 
 
-def test_a_callers_text_cannot_drive_the_terminal(deployment):
+def test_a_callers_text_cannot_drive_the_terminal(cli, deployment):
     tenant = deployment.tenant()
     tenant.caller().rpc("tools/call", name="\x1b[2J\nforged line", arguments={"text": "\x9b\u202e"})
-    _heading, line = deployment.cli("audit", "--tenant", tenant.name).stdout.splitlines()
+    _heading, line = cli("audit", "--tenant", tenant.name).stdout.splitlines()
     assert line.isprintable()
     assert r"\x1b[2J\nforged line" in line
 

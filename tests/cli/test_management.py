@@ -1,3 +1,4 @@
+import json
 import re
 import secrets
 import shlex
@@ -10,12 +11,12 @@ from tests.support.postgres import PASSWORD
 from tests.support.tools import eventually
 
 
-def test_a_tenant_from_add_to_remove(deployment):
-    cli, name = deployment.cli, f"acme-{secrets.token_hex(3)}"
+def test_a_tenant_from_add_to_remove(cli, deployment):
+    name = f"acme-{secrets.token_hex(3)}"
     assert cli("tenant", "add", name.upper()).stdout == ""
     cli("tenant", "set", name, "--max-rows", 5, "--actor-rate", 0, "--tasks", "on")
     cli("tenant", "suspend", name)
-    [shown] = deployment.listing("tenant", "show", name)
+    shown = json.loads(cli("tenant", "show", name, "--json").stdout)
     expected = {"name": name, "max_rows": 5, "actor_rate": 0, "tenant_rate": 6000, "tasks": True, "suspended": True}
     assert shown.items() >= expected.items()
 
@@ -26,11 +27,11 @@ def test_a_tenant_from_add_to_remove(deployment):
     assert deployment.database.fetch("select from tenant where name = $1", name) == []
 
 
-def test_a_member_from_add_to_remove(deployment):
-    cli, tenant = deployment.cli, deployment.tenant()
+def test_a_member_from_add_to_remove(cli, deployment):
+    tenant = deployment.tenant()
     cli("member", "add", tenant.name, " Zoe\u0308@Example.com", "--role", "writer")
     cli("member", "set", tenant.name, "zoë@example.com", "--agent", "--status", "suspended")
-    [member] = deployment.listing("member", "list", tenant.name)
+    member = json.loads(cli("member", "list", tenant.name, "--json").stdout)
     assert member.items() >= {"actor": "zoë@example.com", "role": "writer", "agent": True, "suspended": True}.items()
 
     assert "Nothing was changed" in cli("member", "remove", tenant.name, "zoë@example.com", check=False).stderr
@@ -38,14 +39,14 @@ def test_a_member_from_add_to_remove(deployment):
     assert deployment.database.fetch("select from member where tenant_id = $1", tenant.id) == []
 
 
-def test_a_token_from_create_to_revoke(deployment, gateway):
-    cli, tenant = deployment.cli, deployment.tenant()
+def test_a_token_from_create_to_revoke(cli, deployment, gateway):
+    tenant = deployment.tenant()
     printed = cli("token", "create", tenant.name, "ann", "--scope", "db:read", "--expires", "12h").stdout
     assert re.fullmatch(r"gp_\S{43}\n", printed)
     caller, other = Caller(gateway.mcp_url, printed.strip()), tenant.caller("bob")
     assert caller.call("whoami")["scopes"] == ["db:read"]
 
-    [listed] = deployment.listing("token", "list", tenant.name, "ann")
+    listed = json.loads(cli("token", "list", tenant.name, "ann", "--json").stdout)
     created, expires = (datetime.fromisoformat(listed[key]) for key in ("created_at", "expires_at"))
     assert expires - created == timedelta(hours=12)
     assert caller.token not in str(listed)
@@ -55,14 +56,14 @@ def test_a_token_from_create_to_revoke(deployment, gateway):
     assert eventually(caller.refusal) == eventually(other.refusal) == "revoked"
 
 
-def test_a_refused_admin_login_prints_the_command_that_works(deployment, cluster):
-    cli, tenant, admin = deployment.cli, deployment.tenant(), cluster.database("create table note as select 1")
+def test_a_refused_admin_login_prints_the_command_that_works(cli, deployment, cluster):
+    tenant, admin = deployment.tenant(), cluster.database("create table note as select 1")
     refused = cli("db", "add", tenant.name, "main", "--url", admin.url, "--schema", "public", check=False)
     assert refused.returncode == 1
     added = cli(*shlex.split(refused.stderr.splitlines()[-1])[1:], stdin=admin.url)
     assert tenant.caller().rows("table note") == [[1]]
 
-    [listed] = deployment.listing("db", "list", tenant.name)
+    listed = json.loads(cli("db", "list", tenant.name, "--json").stdout)
     assert (listed["reader"].startswith("gatepost_"), listed["schemas"]) == (True, ["public"])
     assert PASSWORD not in refused.stderr + added.stderr + str(listed)
 
@@ -86,7 +87,7 @@ def test_a_refused_admin_login_prints_the_command_that_works(deployment, cluster
     ],
     ids=ascii,
 )
-def test_a_mistake_is_explained_on_stderr(deployment, command, words):
-    done = deployment.cli(*shlex.split(command.format(tenant=deployment.tenant().name)), check=False)
+def test_a_mistake_is_explained_on_stderr(cli, deployment, command, words):
+    done = cli(*shlex.split(command.format(tenant=deployment.tenant().name)), check=False)
     assert (done.returncode, done.stdout) == (1, "")
     assert words in done.stderr
