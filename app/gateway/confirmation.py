@@ -20,9 +20,9 @@ from app.core.keyring import BrokenSeal, Keyring
 VALID_SECONDS = 300
 _PREFIX = "gpc_"
 _PURPOSE = "confirmation"
-_POLL_SECONDS = 0.05
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1
 _COMMIT_SECONDS = 1
-_FIND_OUT_SECONDS = 5
+_FIND_OUT_SECONDS = 3
 # Nothing was committed and nothing was learned, so the same confirmation may be tried again.
 _TRANSIENT = frozenset({Code.BUSY, Code.DATABASE_UNAVAILABLE})
 _PREVIEW_AGAIN = "Call again without `confirm` for a new preview."
@@ -108,6 +108,7 @@ class _Attempt:
     has_run: bool = False
     _entry: Entry | None = None
     _gives_up_at: float | None = None
+    _pause: float = _FIRST_PAUSE
 
     async def read(self) -> Entry | None:
         self._entry = await self.ledger.read(self.call.caller, self.ticket.key)
@@ -145,7 +146,9 @@ class _Attempt:
                     "The connection was lost during COMMIT, and the outcome is unknown. It will not be run again.",
                     "Repeat this call later to ask again, or check the data with a query.",
                 )
-        await asyncio.sleep(_POLL_SECONDS)
+        # Every tenant shares the ledger's database, so a crowd of repeats must not poll it hard.
+        await asyncio.sleep(self._pause)
+        self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
     async def _commit(self) -> None:
         try:

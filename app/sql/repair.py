@@ -21,11 +21,11 @@ async def naming_real_objects(source: Source, statement: Statement) -> AsyncIter
     try:
         yield
     except Failure as failure:
-        await add_real_names(failure, source, statement)
+        await _add_real_names(failure, source, statement)
         raise
 
 
-async def add_real_names(failure: Failure, source: Source, statement: Statement) -> None:
+async def _add_real_names(failure: Failure, source: Source, statement: Statement) -> None:
     sqlstate = failure.details.get("sqlstate")
     if sqlstate not in {_UNKNOWN_TABLE, _UNKNOWN_COLUMN, _DENIED}:
         return
