@@ -16,6 +16,7 @@ import uvicorn
 from prometheus_client.multiprocess import mark_process_dead
 from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 from app.core.errors import invalid
@@ -24,6 +25,14 @@ from app.core.log import configure_logging, log
 DRAIN_SECONDS = 40
 # Longer than a load balancer's usual 60 s, so that it is never the gateway that closes an idle connection.
 _KEEP_ALIVE_SECONDS = 75
+_LINGER_SECONDS = 1
+
+
+class _Http(HttpToolsProtocol):
+    def shutdown(self) -> None:
+        """A proxy may be sending a POST on an idle connection, and cannot retry one. So serve it, then close."""
+        self.retire(within=_LINGER_SECONDS)
+        self.loop.call_later(_LINGER_SECONDS, super().shutdown)
 
 
 class _Supervisor(Multiprocess):
@@ -76,6 +85,7 @@ def run(make_app: Callable[[], ASGIApp], listener: socket.socket, workers: int =
         factory=True,
         workers=workers,
         lifespan="on",
+        http=_Http,
         ws="none",
         log_config=None,
         access_log=False,

@@ -1,13 +1,17 @@
 """A replica is killed, or restarted, behind nginx."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
 from tests.support import gate
+from tests.support.client import message
 from tests.support.deployment import Deployment
 from tests.support.gate import Gate
-from tests.support.nginx import nginx
+from tests.support.nginx import is_listening, nginx
 from tests.support.streams import MODERN, Peer, tool_result
 from tests.support.tools import eventually
 
@@ -74,4 +78,21 @@ def test_sigterm_ends_streams_and_lets_a_running_call_finish(pair):
     eventually(lambda: leaving.process.poll() is not None, 20)
     assert ("query", "ok") in tenant.audit()
     assert '"error"' not in leaving.log.read_text()
+    leaving.start()
+
+
+def test_a_call_sent_on_a_kept_connection_just_after_sigterm_is_answered(pair):
+    caller, leaving = pair.tenant().caller(), pair.gateways[0]
+
+    def ping(connection):
+        connection.request("POST", "/mcp", json.dumps(message("ping")), caller.headers)
+        with connection.getresponse() as reply:
+            return "result" in json.load(reply), reply.will_close
+
+    with closing(HTTPConnection("127.0.0.1", leaving.port)) as kept:
+        assert ping(kept) == (True, False)
+        leaving.process.terminate()
+        eventually(lambda: not is_listening(leaving.port))
+        assert ping(kept) == (True, True)
+    leaving.stop()
     leaving.start()

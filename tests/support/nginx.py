@@ -34,7 +34,7 @@ def nginx(first, second):
     command = [program, "-e", "stderr", "-c", folder / "nginx.conf", "-g", "daemon off;"]
     with subprocess.Popen(command) as process:
         try:
-            eventually(lambda: process.poll() is not None or _is_listening(port))
+            eventually(lambda: process.poll() is not None or is_listening(port))
             assert process.poll() is None
             yield Proxy(f"https://127.0.0.1:{port}/mcp", str(folder / "cert.pem"))
         finally:
@@ -50,6 +50,6 @@ def _make_certificate(folder):
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
 
-def _is_listening(port):
+def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
