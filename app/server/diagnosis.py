@@ -21,6 +21,7 @@ from app.server.storage import open_control, with_storage
 from app.server.telemetry import require_exporter
 from app.tenantdb import registration
 
+NOTIFY_SECONDS = 5
 _SETTINGS, _CONTROL = "settings", "control database"
 _OLDEST_POSTGRES = 14
 _DATABASES_AT_ONCE = 10
@@ -115,7 +116,7 @@ async def _delivers_notifications(control: Control) -> bool:
         with suppress(TimeoutError, asyncpg.PostgresError):
             await listener.add_listener("gatepost_doctor", lambda *_: heard.set())
             await control.script("notify gatepost_doctor")
-            await asyncio.wait_for(heard.wait(), QUERY_SECONDS)
+            await asyncio.wait_for(heard.wait(), NOTIFY_SECONDS)
     finally:
         listener.terminate()
     return heard.is_set()

@@ -8,6 +8,7 @@ from app.core.settings import Settings
 from app.server.diagnosis import check_settings, check_storage
 from app.server.probe import check_gateway
 from tests.support.nginx import nginx
+from tests.support.pgbouncer import pooled
 from tests.support.tools import run
 
 
@@ -88,6 +89,14 @@ def test_faults_of_the_control_database(own_deployment, cluster):
 
     cluster.superuser.execute(f"alter database {deployment.database.name} set default_transaction_read_only = on")
     assert "at the primary" in only_problem(storage_of(deployment))
+
+
+def test_a_pooler_in_transaction_mode(own_deployment, monkeypatch):
+    monkeypatch.setattr("app.server.diagnosis.NOTIFY_SECONDS", 0.2)
+    with pooled(own_deployment.database) as [login]:
+        # The second run meets the prepared statements that the first left behind.
+        for _ in range(2):
+            assert "in session mode" in only_problem(storage_of(own_deployment, database_url=login.url))
 
 
 def test_one_broken_tenant_is_named_and_the_rest_are_still_checked(own_deployment, cluster):

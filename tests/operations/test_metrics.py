@@ -1,6 +1,5 @@
 import os
 import signal
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support import gate
 from tests.support.client import Caller, http, message
 from tests.support.deployment import Deployment
+from tests.support.nginx import is_listening
 from tests.support.tools import eventually
 
 TOKEN = "scraper-token"
@@ -101,9 +101,4 @@ def test_a_dead_worker_is_replaced_and_keeps_its_counts_but_not_its_gauges(worke
 def test_workers_give_up_the_port_when_their_supervisor_is_killed(own_deployment, tmp_path):
     gateway = own_deployment.serve("--workers", "2", TMPDIR=tmp_path)
     gateway.kill()
-
-    def is_closed():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", gateway.port)) != 0
-
-    assert eventually(is_closed, 60)
+    assert eventually(lambda: not is_listening(gateway.port), 60)
