@@ -26,6 +26,9 @@ class Postgres:
     def admin_url(self, database: str) -> str:
         return f"postgresql://postgres:{self.password}@127.0.0.1:{self.port}/{database}?sslmode=disable"
 
+    def reader_url(self, login: str = PEER_LOGIN) -> str:
+        return f"postgresql://{login}:{PEER_LOGIN}@127.0.0.1:{self.port}/{DATA}?sslmode=disable"
+
     def sql(self, database: str, script: str) -> str:
         options = ["-XqAt", "-v", "ON_ERROR_STOP=1", "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres"]
         return run([find_binaries() / "psql", *options, database], {"PGPASSWORD": self.password}, input=script)

@@ -3,7 +3,7 @@
 import secrets
 
 from bench.client import Request, tool
-from bench.postgres import DATA, PEER_LOGIN
+from bench.postgres import DATA
 from bench.servers.base import LOOKUP_DESCRIPTION, LOOKUP_NAME, LOOKUP_PARAMETER, LOOKUP_STATEMENT, Server, Site
 
 
@@ -15,7 +15,7 @@ class DBHub(Server):
         config.write_text(f"""
             [[sources]]
             id = "{DATA}"
-            dsn = "postgres://{PEER_LOGIN}:{PEER_LOGIN}@127.0.0.1:{site.postgres.port}/{DATA}?sslmode=disable"
+            dsn = "{site.postgres.reader_url()}"
 
             [[tools]]
             name = "execute_sql"

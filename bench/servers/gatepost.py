@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import sys
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from app.core.settings import Settings
 from app.server.storage import ready_control
 from app.tenantdb import registration
 from bench.client import Request, tool
-from bench.postgres import CONTROL, DATA
+from bench.postgres import CONTROL, DATA, PEER_LOGIN
 from bench.process import run
 from bench.servers.base import LOOKUP_DESCRIPTION, LOOKUP_NAME, LOOKUP_PARAMETER, LOOKUP_STATEMENT, Server, Site
 
@@ -35,7 +36,7 @@ class Gatepost(Server):
             "GATEPOST_SECRET_KEY": self._secret_key,
             "PYTHONPATH": str(Path(__file__).parents[2]),
         }
-        [self.token] = self.add_tenants(TENANT)
+        [self.token] = asyncio.run(self._register({TENANT: site.postgres.admin_url(DATA)}, provision=True))
         self._launch([*_GATEPOST, "serve", "--port", self.port, "--workers", site.workers], self._variables)
 
     def query(self, statement: str, rows: int) -> Request:
@@ -62,17 +63,24 @@ class Gatepost(Server):
         self.cli("pack", "add", tenant, file)
 
     def add_tenants(self, *names: str) -> list[str]:
-        """A reader's token for each. Every tenant gets its own login and pool, to the same data."""
-        return asyncio.run(self._add_tenants(names))
+        """A reader's token for each. Every tenant gets its own login and pool, to the same data.
 
-    async def _add_tenants(self, names: tuple[str, ...]) -> list[str]:
+        The logins inherit their rights, because a thousand grants on each table would slow PostgreSQL itself.
+        """
+        postgres = self.site.postgres
+        roles = (f"""create role "{name}" login password '{PEER_LOGIN}' in role {PEER_LOGIN};""" for name in names)
+        postgres.sql(DATA, "\n".join(roles))
+        return asyncio.run(self._register({name: postgres.reader_url(name) for name in names}))
+
+    async def _register(self, urls: Mapping[str, str], *, provision: bool = False) -> list[str]:
         # The functions behind the CLI, since a thousand tenants would take four thousand commands.
         settings = Settings.model_construct(database_url=self._database_url, secret_key=[self._secret_key])
-        database, created = Database("main", self.site.postgres.admin_url(DATA)), []
+        created = []
         async with ready_control(settings) as control:
-            for name in names:
+            for name, url in urls.items():
                 tenant_id = await tenants.add(control, name)
                 await tenants.change(control, tenant_id, limits=_LIMITS)
-                await registration.add(control, await tenants.get(control, name), database, provision=True)
+                tenant = await tenants.get(control, name)
+                await registration.add(control, tenant, Database("main", url), provision=provision)
                 created.append(await tokens.create(control, tenant_id, "agent"))
         return created
