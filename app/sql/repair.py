@@ -27,7 +27,8 @@ async def naming_real_objects(source: Source, statement: Statement) -> AsyncIter
 
 async def _add_real_names(failure: Failure, source: Source, statement: Statement) -> None:
     sqlstate = failure.details.get("sqlstate")
-    if sqlstate not in {_UNKNOWN_TABLE, _UNKNOWN_COLUMN, _DENIED}:
+    may_read_withheld_column = sqlstate == _DENIED and statement.kind == "SelectStmt"
+    if sqlstate not in {_UNKNOWN_TABLE, _UNKNOWN_COLUMN} and not may_read_withheld_column:
         return
     snapshot = await source.catalog.snapshot()
     # The message's wording depends on the server's locale. Its position does not.

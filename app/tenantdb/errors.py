@@ -1,12 +1,15 @@
 """PostgreSQL's failures, as an agent should hear them."""
 
+import re
+
 from app.core.errors import Code, Failure
 from app.tenantdb.wire import ServerError
 
 _NARROW_IT = "Filter on an indexed column, or aggregate less. EXPLAIN shows the plan."
+_BAD_PARAMETER = re.compile(r"portal parameter (\$\d+)")
 _HINTS = {
     "08P01": "Give `params` one value for each of $1, $2...",
-    "42501": "describe_schema lists the tables and columns that you can read.",
+    "42501": "The database role lacks a privilege, or a policy forbids this. describe_schema lists what you can read.",
     "42P02": "Give `params` one value for each of $1, $2...",
     "42P18": "Cast the parameter, as in $1::text.",
     "55P03": "Another session holds a lock that this needs. Try again shortly.",
@@ -34,5 +37,13 @@ def statement_failed(error: ServerError, offset: int = 0) -> Failure:
     }
     if error.sqlstate == "25006":
         return Failure(Code.READ_ONLY, error.message, "A function or view in this statement writes.", **details)
-    hint = error.hint or _HINTS.get(error.sqlstate, "Fix the statement and try again.")
-    return Failure(Code.SQL_ERROR, error.message, hint, **details)
+    return Failure(Code.SQL_ERROR, error.message, error.hint or _hint(error), **details)
+
+
+def _hint(error: ServerError) -> str:
+    if error.sqlstate.startswith("22") and (parameter := _BAD_PARAMETER.search(error.context)):
+        return (
+            f"The value of {parameter[1]} does not fit its type. A string is read as PostgreSQL's text for that type "
+            f"(JSON text, for JSON). To match a list, write = any({parameter[1]})."
+        )
+    return _HINTS.get(error.sqlstate, "Fix the statement and try again.")

@@ -59,6 +59,7 @@ class ServerError(NamedTuple):
     detail: str | None
     hint: str | None
     position: int | None
+    context: str
     is_fatal: bool
 
 
@@ -196,5 +197,6 @@ def _server_error(body: bytes) -> ServerError:
         detail=fields.get(b"D"),
         hint=fields.get(b"H"),
         position=int(fields[b"P"]) if fields.get(b"P") else None,
+        context=fields.get(b"W", ""),
         is_fatal=fields.get(b"V") in {"FATAL", "PANIC"},
     )

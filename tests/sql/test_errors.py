@@ -24,6 +24,11 @@ def test_an_error_has_its_state_position_and_a_way_forward(caller, statement, sq
     assert advice in failure["hint"]
 
 
+def test_a_value_that_does_not_fit_is_named(caller):
+    failure = caller.fail("query", statement="select $1 from note where id in ($2)", params=["a", [1, 2]])
+    assert "= any($2)" in failure["hint"]
+
+
 def test_another_tenant_learns_no_names(deployment, caller):
     stranger = deployment.tenant("create table unrelated ()").caller()
     assert "note" not in stranger.fail("query", statement="select * from notes")["hint"]
