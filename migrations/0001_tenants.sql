@@ -40,12 +40,17 @@ create table token (
     id text primary key,
     tenant_id uuid not null,
     member_id uuid not null,
+    -- Only a personal or an access token is a bearer token. The others are traded for access tokens.
+    kind text not null check (kind in ('personal', 'access', 'grant', 'client')),
     digest bytea not null unique,
+    -- The tokens that it was made from. It is revoked when any of them is.
+    lineage text[] not null,
     -- Null: whatever the member's role allows.
     scopes text[],
     label text not null default '',
     expires_at timestamptz not null,
     revoked_at timestamptz,
+    last_used_at timestamptz,
     created_at timestamptz not null default now(),
     foreign key (tenant_id, member_id) references member (tenant_id, id) on delete cascade
 );
@@ -64,5 +69,5 @@ create trigger announce after insert or update or delete on tenant_database
     for each row execute function announce_change('tenant_id');
 create trigger announce after insert or update or delete on member
     for each row execute function announce_change('tenant_id');
-create trigger announce after update or delete on token
-    for each row execute function announce_change('tenant_id');
+create trigger announce after update of revoked_at, expires_at, scopes or delete on token
+    for each row when (old.expires_at > now()) execute function announce_change('tenant_id');

@@ -15,6 +15,7 @@ _COMMANDS = {
     "tenant": ("tenant:commands", "Manage tenants and their limits."),
     "db": ("db:commands", "Manage tenants' databases."),
     "member": ("member:commands", "Manage members and their roles."),
+    "group": ("group:commands", "Map an identity provider's groups to tenants."),
     "token": ("token:commands", "Create, list and revoke tokens."),
     "pack": ("pack:commands", "Manage declared tools, resources and prompts."),
     "approval": ("approval:commands", "Decide on writes that wait for an admin."),

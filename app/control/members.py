@@ -1,5 +1,6 @@
 """Who belongs to a tenant, and in what role."""
 
+from typing import Literal
 from uuid import UUID
 
 from app.control.database import Control, Row
@@ -8,20 +9,37 @@ from app.core.codec import Json
 from app.core.errors import invalid, not_found
 from app.core.model import Role
 
+Origin = Literal["added", "invited", "group"]
+"""An operator added the member, a tenant admin did, or a group mapping did."""
 
-async def add(control: Control, tenant_id: UUID, actor: str, role: Role = "reader", *, is_agent: bool = False) -> None:
-    if not await add_if_missing(control, tenant_id, actor, role, is_agent=is_agent):
+
+async def add(
+    control: Control,
+    tenant_id: UUID,
+    actor: str,
+    role: Role = "reader",
+    *,
+    is_agent: bool = False,
+    origin: Origin = "added",
+) -> None:
+    if not await add_if_missing(control, tenant_id, actor, role, is_agent=is_agent, origin=origin):
         raise invalid(f"{fold(actor)} is already a member.", "Change the role with `gatepost member set`.")
 
 
 async def add_if_missing(
-    control: Control, tenant_id: UUID, actor: str, role: Role = "reader", *, is_agent: bool = False
+    control: Control,
+    tenant_id: UUID,
+    actor: str,
+    role: Role = "reader",
+    *,
+    is_agent: bool = False,
+    origin: Origin = "added",
 ) -> bool:
     return bool(
         await control.row(
-            """insert into member (tenant_id, actor, role, is_agent) values ($1, $2, $3, $4)
+            """insert into member (tenant_id, actor, role, is_agent, origin) values ($1, $2, $3, $4, $5)
                on conflict do nothing returning id""",
-            *(tenant_id, check_actor(actor), role, is_agent),
+            *(tenant_id, check_actor(actor), role, is_agent, origin),
         )
     )
 
@@ -35,7 +53,7 @@ async def find(control: Control, tenant_id: UUID, actor: str) -> Row:
 
 async def listing(control: Control, tenant_id: UUID | None) -> list[Json]:
     rows = await control.fetch(
-        """select t.name as tenant, actor, role, is_agent as agent, m.suspended, m.created_at
+        """select t.name as tenant, actor, role, is_agent as agent, m.suspended, origin, m.created_at
            from member m join tenant t on t.id = m.tenant_id
            where $1::uuid is null or t.id = $1 order by t.name, actor""",
         tenant_id,

@@ -1,4 +1,4 @@
-"""Bearer tokens. Only their SHA-256 is stored, which is enough for 256 random bits."""
+"""Tokens and OAuth grants. Only a secret's SHA-256 is stored, which is enough for 256 random bits."""
 
 import hashlib
 import re
@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Collection, Sequence
 from datetime import timedelta
+from typing import Literal, NamedTuple
 from uuid import UUID
 
 from app.control import members
@@ -15,12 +16,32 @@ from app.core.codec import Json
 from app.core.errors import Code, Failure, invalid
 from app.core.model import ROLE_SCOPES, Caller, Scope
 
+Kind = Literal["personal", "access", "grant", "client"]
+
 TOKEN = re.compile(r"gp_[A-Za-z0-9_-]{43}")
 DEFAULT_LIFE = timedelta(days=90)
+_MAX_LINEAGE = 8
+_PREFIXES = {"personal": "gp", "access": "gp", "grant": "gpg", "client": "gps"}
+_IS_REVOKED = """(k.revoked_at is not null or cardinality(k.lineage) > (
+    select count(*) from token a join member am on am.id = a.member_id
+    where a.id = any(k.lineage) and a.revoked_at is null and (am.id = k.member_id or not am.suspended)))"""
+_SELECT = f"""select k.id, k.kind, k.digest, k.tenant_id, k.member_id, k.scopes, k.expires_at, k.issuers, k.lineage,
+                     {_IS_REVOKED} as is_revoked, m.actor, m.role, m.is_agent, m.suspended
+              from token k join member m on m.id = k.member_id"""
+
+
+class Issued(NamedTuple):
+    id: str
+    secret: str
+    life: timedelta
 
 
 def digest(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()
+
+
+def new_secret(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_urlsafe(32)}"
 
 
 async def create(
@@ -33,47 +54,60 @@ async def create(
     label: str = "",
     issuer: Caller | None = None,
 ) -> str:
-    """A token that a member issues never exceeds or outlives the credential that they used."""
+    return (await issue(control, tenant_id, actor, "personal", scopes, life, label, issuer)).secret
+
+
+async def issue(
+    control: Control,
+    tenant_id: UUID,
+    actor: str,
+    kind: Kind,
+    scopes: Collection[Scope],
+    life: timedelta,
+    label: str = "",
+    issuer: Caller | None = None,
+) -> Issued:
+    """What a member issues never exceeds or outlives the credential that they used."""
     if issuer:
         scopes = issuer.scopes & set(scopes or Scope)
         life = timedelta(seconds=min(issuer.expires_at - time.time(), life.total_seconds()))
+        if len(issuer.lineage) > _MAX_LINEAGE and kind != "access":
+            raise invalid("This token comes from a long chain of others.", "Sign in with an earlier one.")
     async with control.transaction() as transaction:
-        await members.add_if_missing(transaction, tenant_id, actor)
+        if not issuer:
+            await members.add_if_missing(transaction, tenant_id, actor, is_agent=kind == "client")
         member = await members.find(transaction, tenant_id, actor)
         if not issuer and (beyond := set(scopes) - ROLE_SCOPES[member["role"]]):
             raise invalid(
                 f"{member['actor']} is a {member['role']}, and that role lacks {', '.join(sorted(beyond))}.",
                 "A token can only narrow its member's scopes. Change the role with `gatepost member set`.",
             )
-        token = f"gp_{secrets.token_urlsafe(32)}"
+        if kind == "client" and not member["is_agent"]:
+            raise invalid(f"{member['actor']} is a person, and client credentials are for agents.", "Name an agent.")
+        issued = Issued(f"tok_{secrets.token_hex(8)}", new_secret(_PREFIXES[kind]), life)
         await transaction.fetch(
-            """insert into token (id, tenant_id, member_id, digest, scopes, label, expires_at, issuers)
-               values ($1, $2, $3, $4, $5, $6, now() + $7, $8)""",
-            *(f"tok_{secrets.token_hex(6)}", tenant_id, member["id"], digest(token)),
-            *(sorted(scopes) if scopes or issuer else None, label, life),
-            [issuer.member_id, *issuer.issuers] if issuer else [],
+            """insert into token (id, tenant_id, member_id, kind, digest, scopes, label, expires_at, issuers, lineage)
+               values ($1, $2, $3, $4, $5, $6, $7, now() + $8, $9, $10)""",
+            *(issued.id, tenant_id, member["id"], kind, digest(issued.secret)),
+            *(sorted(scopes) if scopes or issuer else None, label[:200], life),
+            *(({issuer.member_id, *issuer.issuers}, issuer.lineage) if issuer else ([], [])),
         )
-    return token
+    return issued
 
 
 async def look_up(control: Control, digests: Sequence[bytes]) -> list[Row]:
-    return await control.fetch(
-        """select k.id, k.digest, k.tenant_id, k.member_id, k.scopes, k.expires_at, k.revoked_at, k.issuers,
-                  m.actor, m.role, m.is_agent, m.suspended
-           from token k join member m on m.id = k.member_id where k.digest = any($1)""",
-        digests,
-    )
+    return await control.fetch(f"{_SELECT} where k.digest = any($1)", digests)
 
 
 async def listing(control: Control, tenant_id: UUID | None, actor: str | None = None) -> list[Json]:
     rows = await control.fetch(
-        """select k.id, t.name as tenant, m.actor, k.label, k.scopes,
-                  case when revoked_at is not null then 'revoked'
-                       when expires_at <= now() then 'expired' else 'active' end as status,
-                  k.created_at, k.expires_at
-           from token k join member m on m.id = k.member_id join tenant t on t.id = k.tenant_id
-           where ($1::uuid is null or t.id = $1) and ($2::text is null or m.actor = $2)
-           order by t.name, m.actor, k.created_at""",
+        f"""select k.id, t.name as tenant, m.actor, k.kind, k.label, k.scopes,
+                   case when {_IS_REVOKED} then 'revoked'
+                        when expires_at <= now() then 'expired' else 'active' end as status,
+                   k.created_at, k.expires_at, k.last_used_at
+            from token k join member m on m.id = k.member_id join tenant t on t.id = k.tenant_id
+            where ($1::uuid is null or t.id = $1) and ($2::text is null or m.actor = $2) and k.kind <> 'access'
+            order by t.name, m.actor, k.created_at""",
         *(tenant_id, actor and fold(actor)),
     )
     return [dict(row) for row in rows]
@@ -89,3 +123,11 @@ async def revoke(control: Control, token_or_id: str) -> str:
     if token_id is None:
         raise Failure(Code.NOT_FOUND, "There is no such token.", "See the ids in `gatepost token list`.")
     return token_id
+
+
+async def mark_used(control: Control, ids: Collection[str]) -> None:
+    await control.fetch(
+        """update token set last_used_at = now()
+           where id in (select id from token where id = any($1) for no key update skip locked)""",
+        ids,
+    )

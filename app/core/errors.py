@@ -1,5 +1,6 @@
 """Every way a request can fail."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
@@ -67,6 +68,14 @@ class ProtocolError(Exception):
     def to_json(self) -> dict[str, Any]:
         error = {"code": self.code, "message": self.message}
         return error if self.data is None else error | {"data": self.data}
+
+
+class InsufficientScope(ProtocolError):
+    """Tells an OAuth client to sign in again and ask for `scopes`."""
+
+    def __init__(self, failure: Failure, scopes: Iterable[str]) -> None:
+        super().__init__(-32000, f"{failure.message} Sign in again to grant it.", failure.to_json(), status=403)
+        self.scopes = sorted(scopes)
 
 
 class Unauthenticated(Exception):

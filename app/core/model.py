@@ -1,5 +1,6 @@
 """Tenants, their databases and limits, and who is calling."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
@@ -27,6 +28,12 @@ ROLE_SCOPES: dict[Role, frozenset[Scope]] = {
     "writer": _WRITER,
     "admin": _WRITER | {Scope.ADMIN},
 }
+
+
+def own_scopes(names: Iterable[object]) -> frozenset[Scope]:
+    """Leaves out foreign scopes, such as `openid`."""
+    listed = list(names)
+    return frozenset(scope for scope in Scope if scope in listed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +104,10 @@ class Caller:
     expires_at: float = float("inf")
     issuers: frozenset[UUID] = frozenset()
     """The members who had a hand in making the credential."""
+    lineage: tuple[str, ...] = ()
+    """The ids of the credential's token and of those that it was made from."""
+    could_gain: frozenset[Scope] = frozenset()
+    """Scopes that an OAuth client could get by asking the person again."""
 
     def require(self, scope: Scope) -> None:
         if scope not in self.scopes:

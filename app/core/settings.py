@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import platformdirs
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from app.core.errors import invalid
@@ -32,6 +32,16 @@ def _collector(url: str) -> str:
     if parts.scheme not in {"http", "https"} or not parts.hostname:
         raise ValueError("it must be a URL, such as http://collector:4318")
     return url
+
+
+def is_secure(url: str, *, allow_http: bool = False) -> bool:
+    """Whether it is HTTPS, or HTTP where that is harmless or allowed."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    schemes = {"http", "https"} if allow_http or parts.hostname in LOOPBACK_HOSTS else {"https"}
+    return bool(parts.hostname) and parts.scheme in schemes
 
 
 def _default_data_dir() -> Path:
@@ -82,6 +92,42 @@ class Settings(Environment):
     metrics_token: str | None = Field(None, repr=False)
     otel_endpoint: Annotated[str, AfterValidator(_collector)] | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], Lowercase] = "info"
+
+    jwt_issuer: str | None = None
+    jwt_audience: Annotated[list[str], NoDecode, Commas] = []
+    jwt_scopes: Annotated[list[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")]], NoDecode, Commas] = []
+    jwt_tenant_claim: str | None = None
+    jwt_email_claim: str = "email"
+    jwt_groups_claim: str = "groups"
+    oauth: bool = False
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: str | None = Field(None, repr=False)
+    oidc_scopes: str = "openid email profile"
+    allow_http_issuers: bool = False
+    token_only_hosts: Annotated[list[Annotated[str, Lowercase]], NoDecode, Commas] = []
+
+    @property
+    def offers_oauth(self) -> bool:
+        return self.oauth or bool(self.jwt_issuer)
+
+    def token_url(self, base_url: str) -> str:
+        """Where a client that sends a token should connect: a host that offers no OAuth, if there is one."""
+        scheme = base_url.partition("://")[0]
+        return f"{scheme}://{self.token_only_hosts[0]}/mcp" if self.token_only_hosts else f"{base_url}/mcp"
+
+    @model_validator(mode="after")
+    def _issuers_are_complete(self) -> Self:
+        for issuer, companion in (("jwt_issuer", "jwt_audience"), ("oidc_issuer", "oidc_client_id")):
+            if not (url := getattr(self, issuer)):
+                continue
+            name = f"GATEPOST_{issuer.upper()}"
+            if not getattr(self, companion):
+                raise invalid(f"{name} is set without GATEPOST_{companion.upper()}.", "Set both.")
+            if not is_secure(url, allow_http=self.allow_http_issuers):
+                hint = "On a private network, GATEPOST_ALLOW_HTTP_ISSUERS=on allows http://."
+                raise invalid(f"{name} must be an https:// address.", hint)
+        return self
 
 
 class LocalSettings(Environment):

@@ -10,7 +10,7 @@ from mcp_types.methods import CACHEABLE_METHODS
 from app.core.audit import AuditRecord, label, stored_arguments
 from app.core.call import Call
 from app.core.codec import Json
-from app.core.errors import Code, Failure, ProtocolError
+from app.core.errors import Code, Failure, InsufficientScope, ProtocolError
 from app.core.offer import json_result
 from app.gateway.methods import SERVER_INFO
 
@@ -30,6 +30,8 @@ def for_era(call: Call, result: Json) -> Json:
 
 def from_failure(call: Call, failure: Failure) -> Json | ProtocolError:
     """A failed tool is a result, so that the model reads it. Anything else is a JSON-RPC error."""
+    if (scope := failure.details.get("scope")) in call.caller.could_gain:
+        return InsufficientScope(failure, call.caller.scopes | {scope})
     if call.method == "tools/call":
         return json_result(failure.to_json()) | {"isError": True}
     code = INVALID_PARAMS if failure.code in {Code.NOT_FOUND, Code.INVALID_ARGUMENTS} else _REFUSED

@@ -1,83 +1,126 @@
-"""From an Authorization header to a Caller, or to the reason why not."""
+"""From a credential to a Caller, or to the reason why not."""
 
-import re
-import time
+import asyncio
 from collections.abc import Sequence
-from typing import NamedTuple
+from math import inf
 from uuid import UUID
 
-from app.control import tenants, tokens
-from app.control.database import Control, Row
+from app.control import tokens
+from app.control.database import Control
 from app.control.feed import Feed
+from app.core.background import detach
 from app.core.batch import Batcher
 from app.core.errors import Code, Failure, Unauthenticated
-from app.core.events import Event, Events
-from app.core.model import ROLE_SCOPES, Caller, Scope, Tenant
+from app.core.events import Events
+from app.core.model import Caller, Scope
+from app.identity import bearer, memberships
+from app.identity.cache import Cache
+from app.identity.person import Person, PersonVerifier, scopes_in
+from app.identity.standing import Standing
 
 # Unknown tokens share one query this often, so a flood of guesses cannot load the database or lock anyone out.
 _LOOKUP_PAUSE = 0.02
-_PLACEHOLDER = re.compile(r"\$\{?[\w:]+\}?|%\w+%")
-
-
-class _Known(NamedTuple):
-    caller: Caller
-    refusal: tuple[str, str] | None
+# Likewise, a JWT that leads nowhere is looked up only this often.
+_JWT_PAUSE = 0.5
+_UNKNOWN = (
+    "This gateway does not know the token. It is mistyped, was made for another gateway, or was "
+    "revoked when its member or tenant was removed. Ask for a new one."
+)
 
 
 class Authenticator:
-    def __init__(self, control: Control, feed: Feed, events: Events) -> None:
+    def __init__(self, control: Control, feed: Feed, events: Events, jwts: PersonVerifier | None = None) -> None:
         self._control = control
-        self._feed = feed
-        self._known: dict[bytes, _Known] = {}
-        self._tenants: dict[UUID, Tenant] = {}
-        self._changed: set[UUID] = set()
-        self._gaps = 0
+        self._jwts = jwts
+        self._cache = Cache(control, feed, events)
         self._lookups = Batcher(self._look_up, pause=_LOOKUP_PAUSE)
-        events.watch(self._forget_tenant)
-        feed.on_gap.append(self._forget_everything)
+        self._resolving: dict[bytes, asyncio.Task[Standing | Unauthenticated]] = {}
+        self._resolvers = asyncio.Semaphore(2)
+        self._used: set[str] = set()
 
     async def authenticate(self, header: str | None) -> Caller:
-        digest = tokens.digest(_bearer_token(header))
-        known = self._known.get(digest) if self._feed.is_current else None
-        known = known or (await self._lookups.submit(digest)).get(digest)
-        if known is None:
-            raise Unauthenticated(
-                "unknown",
-                "This gateway does not know the token. It is mistyped, was made for another gateway, or was "
-                "revoked when its member or tenant was removed. Ask for a new one.",
-            )
-        caller, refusal = known
-        if refusal is None and caller.expires_at <= time.time():
-            refusal = "expired", "The token has expired. Ask for a new one."
-        if refusal:
-            raise Unauthenticated(*refusal, caller=caller)
+        scheme, token = bearer.split(header)
+        digest = tokens.digest(token)
+        standing = self._cache.get(digest) if scheme == "bearer" else None
+        if standing is None and self._jwts and bearer.is_jwt(scheme, token):
+            standing = await self._verify(self._jwts, token, digest)
+        elif standing is None or not standing.is_bearer:
+            bearer.check_token(scheme, token)
+            standing = await self.standing(digest)
+        caller = standing.admitted()
+        self._used.add(caller.credential)
         return caller
 
-    async def _look_up(self, digests: Sequence[bytes]) -> dict[bytes, _Known]:
-        self._changed.clear()
-        gaps = self._gaps
+    async def standing(self, digest: bytes) -> Standing:
+        """Of the stored token, grant or client secret that has this digest."""
+        if standing := self._cache.get(digest) or (await self._lookups.submit(digest)).get(digest):
+            return standing
+        raise Unauthenticated("unknown", _UNKNOWN)
+
+    async def member(
+        self,
+        member_id: UUID,
+        credential: str,
+        narrowed: frozenset[Scope] = frozenset(),
+        expires_at: float = inf,
+        *,
+        is_agent: bool = False,
+    ) -> Standing:
+        """Of somebody whom an identity provider has vouched for."""
+        row = await self._control.row("select * from member where id = $1", member_id)
+        tenant = (await self._cache.tenants([row["tenant_id"]])).get(row["tenant_id"]) if row else None
+        if row is None or tenant is None:
+            raise Unauthenticated("not_a_member", "The member was removed. Ask an admin.", status=403)
+        return Standing.of_member(row, tenant, credential, narrowed, expires_at, is_agent)
+
+    async def tidy(self) -> None:
+        self._cache.sweep()
+        used, self._used = self._used, set()
+        if used:
+            await tokens.mark_used(self._control, used)
+
+    async def _look_up(self, digests: Sequence[bytes]) -> dict[bytes, Standing]:
+        read_at = self._cache.version
         rows = await tokens.look_up(self._control, digests)
-        loaded = dict(self._tenants) if rows and self._feed.is_current else {}
-        if missing := {row["tenant_id"] for row in rows} - loaded.keys():
-            loaded |= await tenants.load(self._control, list(missing))
-        found = {row["digest"]: _recognise(row, loaded[row["tenant_id"]]) for row in rows if row["tenant_id"] in loaded}
-        for digest, known in found.items():
-            # What changed while it was being read serves those who were waiting, and is not kept.
-            if known.caller.tenant.id not in self._changed and gaps == self._gaps:
-                self._known[digest] = known
-                self._tenants[known.caller.tenant.id] = known.caller.tenant
+        tenants = await self._cache.tenants({row["tenant_id"] for row in rows})
+        found = {
+            row["digest"]: Standing.of_token(row, tenants[row["tenant_id"]])
+            for row in rows
+            if row["tenant_id"] in tenants
+        }
+        for digest, standing in found.items():
+            self._cache.keep(digest, standing, read_at)
         return found
 
-    def _forget_tenant(self, event: Event) -> None:
-        if event.kind == "changed":
-            self._changed.add(event.tenant_id)
-            if tenant := self._tenants.pop(event.tenant_id, None):
-                self._known = {key: known for key, known in self._known.items() if known.caller.tenant.id != tenant.id}
+    async def _verify(self, jwts: PersonVerifier, token: str, digest: bytes) -> Standing:
+        if digest not in self._resolving:
+            claims = await jwts.claims(token)
+            if digest not in self._resolving:
+                person, scopes = jwts.person(claims), scopes_in(claims)
+                self._resolving[digest] = detach(self._resolve(digest, person, scopes, float(claims["exp"])))
+        outcome = await asyncio.shield(self._resolving[digest])
+        if isinstance(outcome, Unauthenticated):
+            raise outcome.with_traceback(None)
+        return outcome
 
-    def _forget_everything(self) -> None:
-        self._gaps += 1
-        self._known.clear()
-        self._tenants.clear()
+    async def _resolve(
+        self, digest: bytes, person: Person, scopes: frozenset[Scope], expires_at: float
+    ) -> Standing | Unauthenticated:
+        try:
+            async with self._resolvers:
+                read_at = self._cache.version
+                membership = memberships.the_only(await memberships.find(self._control, person), person)
+                member_id = await memberships.enter(self._control, person, membership)
+                credential = f"jwt:{person.subject}"[:200]
+                standing = await self.member(member_id, credential, scopes, expires_at, is_agent=person.is_service)
+            self._cache.keep(digest, standing, read_at)
+        except Unauthenticated as refused:
+            return refused
+        except Failure as failure:
+            return Unauthenticated("malformed", f"The JWT's claims cannot be used. {failure}")
+        finally:
+            asyncio.get_running_loop().call_later(_JWT_PAUSE, self._resolving.pop, digest)
+        return standing
 
 
 async def authenticate_once(control: Control, token: str) -> Caller:
@@ -87,47 +130,3 @@ async def authenticate_once(control: Control, token: str) -> Caller:
         return await Authenticator(control, Feed(control, events), events).authenticate(f"Bearer {token}")
     except Unauthenticated as refused:
         raise Failure(Code.FORBIDDEN, "The token was refused.", refused.message) from None
-
-
-def _bearer_token(header: str | None) -> str:
-    scheme, _, token = (header or "").strip().partition(" ")
-    token = token.strip()
-    if scheme.lower() == "bearer" and tokens.TOKEN.fullmatch(token):
-        return token
-    if not header:
-        raise Unauthenticated("missing", "The token is missing. Send the header `Authorization: Bearer gp_...`.")
-    if _PLACEHOLDER.fullmatch(token or scheme):
-        raise Unauthenticated(
-            "uninterpolated",
-            "The header holds an un-interpolated placeholder, such as ${env:MCP_TOKEN}, in place of the token. "
-            "Start the editor from a shell that has the variable, or put the token itself into its "
-            "configuration with `gatepost connect --token -`.",
-        )
-    if scheme.lower() == "bearer" and not token:
-        raise Unauthenticated("missing", "The token is missing after `Bearer`. Is its environment variable empty?")
-    raise Unauthenticated(
-        "malformed",
-        "The Authorization header is malformed. It must be `Bearer`, a space, and the whole token: "
-        "46 characters that start with gp_.",
-    )
-
-
-def _recognise(row: Row, tenant: Tenant) -> _Known:
-    scopes = ROLE_SCOPES[row["role"]]
-    caller = Caller(
-        tenant=tenant,
-        actor=row["actor"],
-        member_id=row["member_id"],
-        scopes=scopes if row["scopes"] is None else scopes & set(map(Scope, row["scopes"])),
-        credential=row["id"],
-        is_agent=row["is_agent"],
-        expires_at=row["expires_at"].timestamp(),
-        issuers=frozenset(row["issuers"]),
-    )
-    if row["revoked_at"]:
-        return _Known(caller, ("revoked", "The token was revoked. Ask for a new one."))
-    if tenant.suspended:
-        return _Known(caller, ("suspended", "The token's tenant is suspended. Ask an operator to resume it."))
-    if row["suspended"]:
-        return _Known(caller, ("suspended", "The token's member is suspended. Ask a tenant admin."))
-    return _Known(caller, None)

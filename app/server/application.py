@@ -4,25 +4,29 @@ import asyncio
 import hmac
 import signal
 import threading
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from types import FrameType
 from typing import Any
 
+from mcp_types import INVALID_REQUEST
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.routing import Route
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
 from app.core.errors import ProtocolError
 from app.core.log import configure_logging
 from app.core.settings import Settings
+from app.oauth import endpoints as oauth
 from app.server import telemetry
 from app.server.parts import FeatureFactory, Parts, running_parts
 from app.transport.exchange import read_headers
+from app.web import errors, pages, signin
 
 _MCP_PATHS = frozenset({"/mcp", "/mcp/"})
 # An orchestrator calls these by the pod's address.
@@ -41,8 +45,11 @@ class Gatepost(Starlette):
             Route("/healthz", self._health),
             Route("/readyz", self._readiness),
             Route("/metrics", self._metrics),
+            Mount("/static", StaticFiles(directory=pages.STATIC)),
+            *signin.routes,
+            *oauth.routes(settings),
         ]
-        super().__init__(routes=routes, lifespan=type(self)._lifespan)
+        super().__init__(routes=routes, exception_handlers=errors.handlers, lifespan=type(self)._lifespan)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -51,10 +58,16 @@ class Gatepost(Starlette):
                 return await self.parts.endpoint(scope, receive, send)
             if scope["path"] not in _ANY_HOST_PATHS:
                 try:
-                    self.parts.endpoint.origins.check(read_headers(scope))
+                    self._check_host(read_headers(scope))
                 except ProtocolError as error:
                     return await PlainTextResponse(error.message, error.status)(scope, receive, send)
         return await super().__call__(scope, receive, send)
+
+    def _check_host(self, headers: Mapping[str, str]) -> None:
+        origins = self.parts.endpoint.origins
+        origins.check(headers)
+        if origins.is_token_only(headers):
+            raise ProtocolError(INVALID_REQUEST, "This host name serves only /mcp, with a token.", status=404)
 
     @asynccontextmanager
     async def _lifespan(self) -> AsyncIterator[None]:
@@ -63,6 +76,7 @@ class Gatepost(Starlette):
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, partial(self._start_draining, signal.getsignal(number)))
         async with running_parts(self._settings, self._draining, self._extra_features) as self.parts:
+            self.state.site = self.parts.site
             yield
 
     def _start_draining(self, stop_server: Any, number: int, frame: FrameType | None) -> None:

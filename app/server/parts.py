@@ -21,16 +21,21 @@ from app.gateway.menu import Menus
 from app.gateway.notices import Notices
 from app.gateway.pipeline import Pipeline
 from app.identity.authenticator import Authenticator
+from app.identity.issuer import Issuer
+from app.oauth import clients, grants
 from app.packs.feature import PackFeature
 from app.server import telemetry
 from app.server.storage import open_control
+from app.server.web import make_site
 from app.sql.feature import SqlFeature
 from app.tenantdb.pools import Pools
 from app.tenantdb.source import Sources
+from app.transport.challenges import Challenges
 from app.transport.endpoint import Endpoint
 from app.transport.origins import Origins
 from app.transport.refusals import Refusals
 from app.transport.switchboard import Switchboard
+from app.web.site import Site
 
 FeatureFactory = Callable[[Events], Feature]
 
@@ -40,6 +45,7 @@ class Parts:
     control: Control
     feed: Feed
     endpoint: Endpoint
+    site: Site
 
 
 @asynccontextmanager
@@ -69,14 +75,18 @@ async def running_parts(
             audit=audit_log,
             observers=observers,
         )
+        origins = Origins(settings)
+        jwt_issuer = Issuer(settings.jwt_issuer, settings.jwt_audience, settings) if settings.jwt_issuer else None
         endpoint = Endpoint(
             pipeline=pipeline,
-            authenticator=Authenticator(control, feed, events),
-            origins=Origins(settings),
+            authenticator=Authenticator(control, feed, events, jwt_issuer),
+            origins=origins,
+            challenges=Challenges(settings, origins),
             refusals=Refusals(audit_log, lambda reason: telemetry.AUTH_FAILURES.labels(reason).inc()),
             switchboard=Switchboard(sessions, events),
             draining=draining,
         )
+        site = make_site(settings, control, endpoint, jwt_issuer)
 
         async def measure() -> None:
             telemetry.CONNECTIONS.labels("busy").set(pools.busy)
@@ -86,6 +96,9 @@ async def running_parts(
         async def expire() -> None:
             await sessions.expire()
             await ledger.expire()
+            await site.sessions.expire()
+            await grants.expire(control)
+            await clients.expire(control)
             if settings.audit_retention_days:
                 await audit.expire(control, settings.audit_retention_days)
 
@@ -94,6 +107,12 @@ async def running_parts(
         stack.push_async_callback(pools.close_idle, 0)
         stack.push_async_callback(finish_detached, QUERY_SECONDS)
         await feed.beat()
-        for seconds, job in ((BEAT_SECONDS, feed.beat), (1, measure), (5, sources.sweep), (60, expire)):
+        for seconds, job in (
+            (BEAT_SECONDS, feed.beat),
+            (1, measure),
+            (5, sources.sweep),
+            (5, endpoint.authenticator.tidy),
+            (60, expire),
+        ):
             await stack.enter_async_context(every(seconds, job))
-        yield Parts(control, feed, endpoint)
+        yield Parts(control, feed, endpoint, site)

@@ -10,11 +10,12 @@ from starlette.types import Receive, Scope, Send
 
 from app.core.call import Call, Client
 from app.core.codec import Json
-from app.core.errors import ControlUnavailable, Failure, ProtocolError, Unauthenticated
+from app.core.errors import ControlUnavailable, Failure, InsufficientScope, ProtocolError, Unauthenticated
 from app.core.model import Caller
 from app.gateway.pipeline import Pipeline
 from app.identity.authenticator import Authenticator
 from app.transport import jsonrpc, session_ids
+from app.transport.challenges import Challenges
 from app.transport.channel import HttpChannel
 from app.transport.exchange import ClientGone, Exchange
 from app.transport.origins import Origins
@@ -34,6 +35,7 @@ class Endpoint:
     pipeline: Pipeline
     authenticator: Authenticator
     origins: Origins
+    challenges: Challenges
     refusals: Refusals
     switchboard: Switchboard
     draining: asyncio.Event
@@ -60,9 +62,14 @@ class Endpoint:
             return await exchange.finish(None, 503)
         except ProtocolError as refused:
             error = refused
+            if isinstance(refused, InsufficientScope):
+                exchange.add_header("www-authenticate", self.challenges.step_up(exchange.headers, refused))
         except Unauthenticated as refused:
-            error = await self.refusals.refuse(exchange, self._address(exchange), refused)
-            exchange.add_header("www-authenticate", _challenge(refused))
+            error = await self.refusals.refuse(refused, self._address(exchange), exchange.headers, exchange.request_id)
+            if error.status > 403:
+                exchange.add_header("retry-after", error.data.get("retry_after_seconds", _RETRY_SECONDS))
+            if refused.status == 401:
+                exchange.add_header("www-authenticate", self.challenges.sign_in(exchange.headers, refused))
         except Failure as failure:
             error = ProtocolError(INVALID_REQUEST, str(failure), failure.to_json(), status=429)
             exchange.add_header("retry-after", failure.details.get("retry_after_seconds", _RETRY_SECONDS))
@@ -182,9 +189,3 @@ def _require_stream(channel: HttpChannel) -> None:
     if not channel.can_stream:
         raise ProtocolError(INVALID_REQUEST, "This needs the header `Accept: text/event-stream`.", status=406)
     channel.is_endless = True
-
-
-def _challenge(refused: Unauthenticated) -> str:
-    if refused.reason == "missing":
-        return 'Bearer realm="gatepost"'
-    return f'Bearer realm="gatepost", error="invalid_token", error_description="{refused.reason}"'

@@ -1,5 +1,6 @@
 """Where a request says it is going and coming from."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -11,11 +12,13 @@ from mcp_types import INVALID_REQUEST
 from app.core.errors import ProtocolError
 from app.core.settings import LOOPBACK_HOSTS, Settings
 
+_AUTHORITY = re.compile(r"(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::\d+)?", re.ASCII)
+
 
 @lru_cache(maxsize=256)
 def host_name(authority: str) -> str | None:
     with suppress(ValueError):
-        return urlsplit(f"//{authority}").hostname
+        return urlsplit(f"//{authority}").hostname if _AUTHORITY.fullmatch(authority) else None
     return None
 
 
@@ -23,7 +26,10 @@ class Origins:
     def __init__(self, settings: Settings) -> None:
         self._public_url = settings.public_url
         public_host = urlsplit(settings.public_url or "").hostname
-        self._hosts = {*LOOPBACK_HOSTS, *map(host_name, settings.allowed_hosts), public_host} - {None}
+        self._token_only = set(map(host_name, settings.token_only_hosts))
+        self._hosts = {*LOOPBACK_HOSTS, *map(host_name, settings.allowed_hosts), *self._token_only, public_host} - {
+            None
+        }
         self._proxies = settings.trusted_proxies
 
     def check(self, headers: Mapping[str, str]) -> None:
@@ -45,6 +51,13 @@ class Origins:
                 f"The Origin {origin[:100]!r} is not allowed. Only pages served from GATEPOST_PUBLIC_URL are.",
                 status=403,
             )
+
+    def base_url(self, headers: Mapping[str, str]) -> str:
+        """The gateway's address, for a request that has passed `check`."""
+        return self._public_url or f"http://{headers['host']}"
+
+    def is_token_only(self, headers: Mapping[str, str]) -> bool:
+        return host_name(headers.get("host", "")) in self._token_only
 
     def client_address(self, peer: str, headers: Mapping[str, str]) -> str:
         """Walks X-Forwarded-For from the right, for as long as the hop that said so is a trusted proxy."""

@@ -3,14 +3,14 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from app.core.audit import AuditLog, AuditRecord, label
+from app.core.codec import Json
 from app.core.errors import ControlUnavailable, ProtocolError, Unauthenticated
 from app.core.log import log
-from app.transport.exchange import Exchange
 
 UNAUTHENTICATED = -32001
 FAILURES_PER_ADDRESS = 120
@@ -29,7 +29,9 @@ class Refusals:
         self._seen: Counter[object] = Counter()
         self._window_ends = 0.0
 
-    async def refuse(self, exchange: Exchange, address: str, error: Unauthenticated) -> ProtocolError:
+    async def refuse(
+        self, error: Unauthenticated, address: str, headers: Mapping[str, str], request_id: str
+    ) -> ProtocolError:
         if time.monotonic() >= self._window_ends:
             self._seen.clear()
             self._window_ends = time.monotonic() + _WINDOW_SECONDS
@@ -44,33 +46,28 @@ class Refusals:
                 "strangers", _RECORDS_OF_STRANGERS
             )
         if is_recorded:
-            await self._record(exchange, address, error)
+            await self._record(error, address, headers, request_id)
 
-        data = {"error": "unauthenticated", "reason": error.reason}
+        data: Json = {"error": "unauthenticated", "reason": error.reason}
         # A client with no token yet is asking how to sign in, not guessing.
         if error.reason == "missing" or self._within(source, FAILURES_PER_ADDRESS):
             if is_recorded or error.reason != "missing":
-                log.warning(
-                    "authentication failed",
-                    reason=error.reason,
-                    address=address,
-                    request_id=exchange.request_id,
-                )
+                log.warning("authentication failed", reason=error.reason, address=address, request_id=request_id)
             return ProtocolError(UNAUTHENTICATED, error.message, data, status=error.status)
-        exchange.add_header("retry-after", math.ceil(self._window_ends - time.monotonic()))
+        data["retry_after_seconds"] = math.ceil(self._window_ends - time.monotonic())
         return ProtocolError(UNAUTHENTICATED, f"Too many failed attempts. {error.message}", data, status=429)
 
     def _within(self, key: object, limit: int) -> bool:
         self._seen[key] += 1
         return self._seen[key] <= limit
 
-    async def _record(self, exchange: Exchange, address: str, error: Unauthenticated) -> None:
+    async def _record(self, error: Unauthenticated, address: str, headers: Mapping[str, str], request_id: str) -> None:
         record = AuditRecord(
             datetime.now(UTC),
-            exchange.request_id,
+            request_id,
             "authenticate",
             error.reason,
-            client=label(exchange.headers.get("user-agent")),
+            client=label(headers.get("user-agent")),
             address=address,
         )
         if caller := error.caller:

@@ -1,0 +1,38 @@
+from cyclopts import App
+
+from app.cli.shell import AsJson, Yes, confirm, connected, say, show, tenant_or_all
+from app.control import groups, tenants
+from app.core.model import Role
+
+commands = App(name="group", help="Map an identity provider's groups to tenants.")
+
+
+@commands.command
+async def add(tenant: str, group: str, /, *, role: Role = "reader") -> None:
+    """Let everyone in a group into a tenant. Each becomes a member when they first sign in.
+
+    Args:
+        group: Its name or id, exactly as the token's groups claim has it.
+        role: What its people may do.
+    """
+    async with connected() as control:
+        await groups.add(control, await tenants.find(control, tenant), group, role)
+    say("Mapped.")
+
+
+@commands.command(name="list")
+async def list_(tenant: str | None = None, /, *, as_json: AsJson = False) -> None:
+    """List the mappings of one tenant, or of all."""
+    async with connected() as control:
+        rows = await groups.listing(control, await tenant_or_all(control, tenant))
+    show(rows, as_json=as_json, empty="No groups are mapped. Map one with `gatepost group add TENANT GROUP`.")
+
+
+@commands.command
+async def remove(tenant: str, group: str, /, *, yes: Yes = False) -> None:
+    """Stop a group's people from signing in to a tenant."""
+    async with connected() as control:
+        tenant_id = await tenants.find(control, tenant)
+        confirm(f"Remove group {group} from {tenant}?", yes=yes)
+        await groups.remove(control, tenant_id, group)
+    say("Removed. Tokens and grants that its people already hold last until you revoke them or remove the member.")

@@ -1,0 +1,1 @@
+"""The built-in OAuth authorization server, and discovery of this resource."""
