@@ -1,11 +1,10 @@
 """What became of each confirmation, shared by every process."""
 
+from app.control import secrets
 from app.control.database import Control
 from app.core.change import Entry
 from app.core.codec import dumps, loads
 from app.core.model import Caller
-
-_PURPOSE = "write ledger"
 
 
 class StoredLedger:
@@ -18,10 +17,10 @@ class StoredLedger:
         )
         if sealed is None:
             return None
-        return Entry(*loads(self._control.keyring.open(sealed, _PURPOSE, caller.tenant.id).encode()))
+        return Entry(*loads(secrets.reveal(self._control, caller.tenant.id, sealed).encode()))
 
     async def swap(self, caller: Caller, key: str, old: Entry | None, new: Entry) -> bool:
-        sealed = self._control.keyring.seal(dumps(tuple(new)), _PURPOSE, caller.tenant.id)
+        sealed = secrets.seal(self._control, caller.tenant.id, dumps(tuple(new)))
         return bool(
             await self._control.row(
                 """insert into write_ledger values ($1, $2, $3, $4)

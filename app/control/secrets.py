@@ -12,6 +12,7 @@ _SEALED_COLUMNS = (
     ("tenant_database", "url", "tenant_id"),
     ("tenant_database", "write_url", "tenant_id"),
     ("tenant_database", "identity_key", "tenant_id"),
+    ("write_ledger", "entry", "tenant_id"),
 )
 _WRONG_KEY = "The control database holds secrets that GATEPOST_SECRET_KEY cannot open."
 
@@ -44,6 +45,8 @@ async def reseal(control: Control) -> int:
                 control.keyring.key_ids[0],
             ):
                 fresh = seal(control, owner_id, reveal(control, owner_id, sealed))
-                await transaction.fetch(f"update {table} set {column} = $2 where id = $1", row_id, fresh)
+                await transaction.fetch(
+                    f"update {table} set {column} = $3 where id = $1 and {owner} = $2", row_id, owner_id, fresh
+                )
                 count += 1
     return count

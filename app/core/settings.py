@@ -1,5 +1,6 @@
 """Settings, from the environment or a `.env` file in the working directory."""
 
+import io
 import os
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import platformdirs
+from dotenv.parser import parse_stream
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -56,8 +58,6 @@ Secret = Annotated[str, Field(min_length=32)]
 
 class Environment(BaseSettings):
     model_config = SettingsConfigDict(
-        env_file=".env",
-        env_file_encoding="utf-8-sig",
         env_ignore_empty=True,
         extra="ignore",
         str_strip_whitespace=True,
@@ -66,7 +66,7 @@ class Environment(BaseSettings):
     @classmethod
     def load(cls) -> Self:
         try:
-            return cls()
+            return cls(**cls._from_file(Path(".env")))
         except ValidationError as error:
             # Pydantic's own text would quote the value, which may be a secret.
             problem = error.errors()[0]
@@ -75,6 +75,21 @@ class Environment(BaseSettings):
             raise invalid(f"{name} is not valid: {reason}.", "Fix it in the environment or in .env.") from None
         except UnicodeDecodeError:
             raise invalid("The .env file is not UTF-8 text.", "Save it as UTF-8.") from None
+
+    @classmethod
+    def _from_file(cls, path: Path) -> dict[str, Any]:
+        """dotenv's own loader would skip a broken line, and expand a `${` inside a password."""
+        fields = {f"{cls.model_config.get('env_prefix')}{name}".upper(): name for name in cls.model_fields}
+        overridden = {name.upper() for name, value in os.environ.items() if value}
+        values = {}
+        for line in parse_stream(io.StringIO(path.read_text("utf-8-sig") if path.is_file() else "")):
+            if line.error and any(name in line.original.string.upper() for name in fields):
+                raise invalid(
+                    f"Line {line.original.line} of .env cannot be read.", "Write NAME=value, and close quotes."
+                )
+            if (name := (line.key or "").upper()) in fields.keys() - overridden and line.value:
+                values[fields[name]] = line.value
+        return values
 
 
 class Settings(Environment):

@@ -1,6 +1,7 @@
 """Nothing here connects to anything but this file's own loopback server."""
 
 import json
+import shlex
 import ssl
 import subprocess
 import threading
@@ -43,17 +44,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(tmp_path):
     key, certificate = tmp_path / "key", tmp_path / "certificate"
-    options = [
-        "req",
-        "-x509",
-        "-newkey",
-        "ed25519",
-        "-nodes",
-        "-subj",
-        "/CN=localhost",
-        "-addext",
-        "subjectAltName=DNS:localhost",
-    ]
+    options = shlex.split("req -x509 -newkey ed25519 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost")
     subprocess.run([require("openssl"), *options, "-keyout", key, "-out", certificate], check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
@@ -69,7 +60,8 @@ def server(tmp_path):
 
 
 def test_which_addresses_count_as_public():
-    inside = "127.0.0.1 10.0.0.1 169.254.0.1 100.64.0.1 0.0.0.0 224.0.0.1 ::1 fd00::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1::"
+    inside = "127.0.0.1 10.0.0.1 169.254.0.1 100.64.0.1 0.0.0.0 224.0.0.1"
+    inside += " ::1 fd00::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1::"
     assert not any(is_public(ip_address(each)) for each in inside.split())
     assert all(is_public(ip_address(each)) for each in ("93.184.216.34", "2606:2800:220:1::1"))
 

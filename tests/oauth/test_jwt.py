@@ -87,7 +87,7 @@ def test_only_the_issuers_signature_counts(oauth, issuer, email):
         forged = [
             other.token(kid=issuer.key_id, **claims),
             jwt.encode(claims, None, "none"),
-            jwt.encode(claims, "k" * 32),
+            jwt.encode(claims, jwt.Key.load("k" * 32, "HS256")),
         ]
     assert {refusal(Caller(oauth.gateways[0].mcp_url, token)) for token in forged} == {(401, "bad_signature")}
 

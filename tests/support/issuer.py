@@ -48,7 +48,7 @@ class FakeIssuer:
     def token(self, sub, *, kid=None, **claims):
         claims = {"iss": self.url, "aud": AUDIENCE, "exp": int(time.time()) + 3600, "sub": sub, **claims}
         given = {name: value for name, value in claims.items() if value is not None}
-        return jwt.encode(given, self.keys[self.key_id], "RS256", {"kid": kid or self.key_id})
+        return jwt.encode(given, jwt.Key.load(self.keys[self.key_id], "RS256"), headers={"kid": kid or self.key_id})
 
     def _document(self, path):
         if path != "/keys":
