@@ -1,8 +1,6 @@
-from typing import Annotated
+from cyclopts import App
 
-from cyclopts import App, Parameter
-
-from app.cli.secrets import given_or_read
+from app.cli.secrets import OwnToken, given_or_read
 from app.cli.shell import AsJson, cell, connected, say, show, tenant_or_all
 from app.control import approvals
 from app.control.database import Control
@@ -10,10 +8,6 @@ from app.core.errors import not_found
 from app.identity.authenticator import authenticate_once
 
 commands = App(name="approval", help="Decide on writes that wait for an admin.")
-
-Token = Annotated[
-    str, Parameter(env_var="MCP_TOKEN", allow_leading_hyphen=True, help="Your own token. `-` reads it from stdin.")
-]
 
 
 @commands.command(name="list")
@@ -35,14 +29,14 @@ async def show_(approval_id: str, /) -> None:
 
 
 @commands.command
-async def approve(approval_id: str, /, *, token: Token = "-") -> None:
+async def approve(approval_id: str, /, *, token: OwnToken = "-") -> None:
     """Let the caller preview and commit this write once, within an hour."""
     await _decide(approval_id, token, approve=True)
     say("Approved. The caller can now make the same call again.")
 
 
 @commands.command
-async def deny(approval_id: str, /, *, token: Token = "-", note: str = "") -> None:
+async def deny(approval_id: str, /, *, token: OwnToken = "-", note: str = "") -> None:
     """Refuse this write.
 
     Args:

@@ -19,6 +19,8 @@ _COMMANDS = {
     "token": ("token:commands", "Create, list and revoke tokens."),
     "pack": ("pack:commands", "Manage declared tools, resources and prompts."),
     "approval": ("approval:commands", "Decide on writes that wait for an admin."),
+    "task": ("task:commands", "Work on your tenant's tasks."),
+    "receipt": ("receipt:commands", "Verify tasks' signed receipts."),
     "audit": ("audit:audit", "Show who ran what."),
     "keys": ("keys:commands", "Rotate keys."),
     "doctor": ("doctor:doctor", "Check the set-up and say what to fix."),

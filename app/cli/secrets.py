@@ -9,6 +9,9 @@ from cyclopts import Parameter
 from app.core.errors import invalid
 
 MayBeDash = Annotated[str, Parameter(allow_leading_hyphen=True)]
+OwnToken = Annotated[
+    str, Parameter(env_var="MCP_TOKEN", allow_leading_hyphen=True, help="Your own token. `-` reads it from stdin.")
+]
 
 
 def given_or_read(value: str, what: str) -> str:

@@ -10,6 +10,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from app.cli.shell import say
+from app.control import signing_keys
 from app.core.clients import configuration
 from app.core.settings import Settings
 from app.server import run
@@ -52,6 +53,7 @@ def serve(
 
 async def _prepare(settings: Settings, *, demo: bool) -> dict[str, str]:
     async with ready_control(settings) as control:
+        await signing_keys.ensure(control)
         return await demo_tenants.set_up(control) if demo else {}
 
 

@@ -19,9 +19,13 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
+from app.control import signing_keys
+from app.core.batch import Batcher
+from app.core.codec import Json
 from app.core.errors import ProtocolError
 from app.core.log import configure_logging
 from app.core.settings import Settings
+from app.core.signing import JWKS_PATH
 from app.oauth import endpoints as oauth
 from app.server import telemetry
 from app.server.parts import FeatureFactory, Parts, running_parts
@@ -29,8 +33,8 @@ from app.transport.exchange import read_headers
 from app.web import errors, pages, signin
 
 _MCP_PATHS = frozenset({"/mcp", "/mcp/"})
-# An orchestrator calls these by the pod's address.
-_ANY_HOST_PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
+# An orchestrator or an upstream calls these by whatever address it has.
+_ANY_HOST_PATHS = frozenset({"/healthz", "/readyz", "/metrics", JWKS_PATH})
 
 
 class Gatepost(Starlette):
@@ -41,10 +45,13 @@ class Gatepost(Starlette):
         self._settings = settings
         self._extra_features = extra_features
         self._draining = asyncio.Event()
+        # Anyone may ask for the keys, so requests share a read.
+        self._key_reads: Batcher[None, Json] = Batcher(lambda _: signing_keys.published(self.parts.control), pause=0.05)
         routes = [
             Route("/healthz", self._health),
             Route("/readyz", self._readiness),
             Route("/metrics", self._metrics),
+            Route(JWKS_PATH, self._keys),
             Mount("/static", StaticFiles(directory=pages.STATIC)),
             *signin.routes,
             *oauth.routes(settings),
@@ -82,6 +89,9 @@ class Gatepost(Starlette):
     def _start_draining(self, stop_server: Any, number: int, frame: FrameType | None) -> None:
         self._draining.set()
         stop_server(number, frame)
+
+    async def _keys(self, _: Request) -> Response:
+        return JSONResponse(await self._key_reads.submit(None), headers={"cache-control": "no-cache"})
 
     async def _health(self, _: Request) -> Response:
         return JSONResponse({"status": "ok"})

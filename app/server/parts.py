@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from app.control import audit
 from app.control.approvals import StoredApprovals
@@ -28,6 +29,9 @@ from app.server import telemetry
 from app.server.storage import open_control
 from app.server.web import make_site
 from app.sql.feature import SqlFeature
+from app.tasks.board import Board
+from app.tasks.feature import TaskFeature
+from app.tasks.rows import expire_leases
 from app.tenantdb.pools import Pools
 from app.tenantdb.source import Sources
 from app.transport.challenges import Challenges
@@ -65,7 +69,10 @@ async def running_parts(
         observers: list[telemetry.Observer] = [telemetry.log_call, telemetry.count_call]
         if settings.otel_endpoint:
             observers.append(stack.enter_context(telemetry.tracing(settings.otel_endpoint)))
-        menus = Menus([SqlFeature(sources), PackFeature(sources), *(make(events) for make in extra_features)], events)
+        # Tasks have their own pool, so that a busy queue cannot hold up the audit log.
+        board = Board(await stack.enter_async_context(Control.open(control.dsn, control.keyring)))
+        features: list[Feature] = [SqlFeature(sources), TaskFeature(board), PackFeature(sources)]
+        menus = Menus([*features, *(make(events) for make in extra_features)], events)
         pipeline = Pipeline(
             menus=menus,
             notices=Notices(menus, events, settings.max_streams),
@@ -110,6 +117,7 @@ async def running_parts(
         for seconds, job in (
             (BEAT_SECONDS, feed.beat),
             (1, measure),
+            (2, partial(expire_leases, board.control)),
             (5, sources.sweep),
             (5, endpoint.authenticator.tidy),
             (60, expire),

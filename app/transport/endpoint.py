@@ -62,8 +62,6 @@ class Endpoint:
             return await exchange.finish(None, 503)
         except ProtocolError as refused:
             error = refused
-            if isinstance(refused, InsufficientScope):
-                exchange.add_header("www-authenticate", self.challenges.step_up(exchange.headers, refused))
         except Unauthenticated as refused:
             error = await self.refusals.refuse(refused, self._address(exchange), exchange.headers, exchange.request_id)
             if error.status > 403:
@@ -116,6 +114,8 @@ class Endpoint:
         try:
             return jsonrpc.success(call.id, await channel.supervise(call.id, self.pipeline.serve(call)))
         except ProtocolError as error:
+            if isinstance(error, InsufficientScope):
+                exchange.add_header("www-authenticate", self.challenges.step_up(exchange.headers, error))
             raise _Audited(error.code, error.message, error.data, status=error.status) from None
 
     async def _audit_refusal(self, exchange: Exchange, caller: Caller, message: Any, error: ProtocolError) -> None:

@@ -58,7 +58,7 @@ async def owner_dsn(control: Control, demo: DemoTenant) -> Dsn:
 
 async def _token(control: Control, demo: DemoTenant) -> str:
     if not await control.value("select true from tenant where name = $1", demo.name):
-        await tenants.add(control, demo.name)
+        await tenants.change(control, await tenants.add(control, demo.name), tasks=demo is SHOP)
     tenant = await tenants.get(control, demo.name)
     if not tenant.databases:
         dsn = await owner_dsn(control, demo)
