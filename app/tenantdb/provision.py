@@ -56,12 +56,24 @@ with recursive exposed(relation, name) as (
 select relation, array_agg(name) as names from exposed group by 1
 """
 
+# A partition has statistics of its own, to which its parent's policies do not apply.
 _RELATIONS = f"""
+with recursive under_policies(oid) as (
+    select inhrelid from pg_inherits join pg_class on oid = inhparent where relrowsecurity
+    union
+    select inhrelid from under_policies join pg_inherits on inhparent = oid)
 select c.oid, c.oid::regclass::text as name, has_table_privilege(c.oid, 'select with grant option') as can_grant,
        array(select attname from pg_attribute where attrelid = c.oid and attnum > 0 and not attisdropped) as columns
 from pg_class c join pg_namespace n on n.oid = c.relnamespace
 where c.relkind in ('r', 'p', 'v', 'm', 'f') and {_IN_SCOPE}
+  and (c.relrowsecurity or c.oid not in (table under_policies))
   and not exists (select from pg_depend where classid = c.tableoid and objid = c.oid and deptype = 'e')
+"""
+
+# SELECT shows how far a sequence has got, and does not allow nextval.
+_SEQUENCES = f"""
+select c.oid::regclass::text from pg_class c join pg_namespace n on n.oid = c.relnamespace
+where c.relkind = 'S' and {_IN_SCOPE} and has_table_privilege(c.oid, 'select with grant option')
 """
 
 _WITHHELD = """
@@ -142,6 +154,8 @@ async def _grant(admin: "Admin", role: str, schemas: tuple[str, ...], hide: Sequ
     )
     grants = [f"grant connect on database {quote_name(database)} to {role}"]
     grants += [f"grant usage on schema {quote_name(name)} to {role}" for (name,) in names]
+    if not hide:  # A sequence may hold a hidden column's latest value.
+        grants += [f"grant select on sequence {name} to {role}" for (name,) in await admin.fetch(_SEQUENCES, schemas)]
     warnings = []
 
     for oid, name, can_grant, columns in await admin.fetch(_RELATIONS, schemas):
@@ -168,7 +182,7 @@ async def _grant_future(admin: "Admin", role: str, schemas: tuple[str, ...]) -> 
             warnings.append(f"Tables that {owner} makes later will not be readable: the admin is not in that role.")
             continue
         defaults = f"alter default privileges for role {quote_name(owner)} {within} grant"
-        await admin.execute(f"{defaults} select on tables to {role}")
+        await admin.execute(f"{defaults} select on tables to {role}; {defaults} select on sequences to {role}")
         if not schemas:
             await admin.execute(f"{defaults} usage on schemas to {role}")
     return warnings

@@ -128,3 +128,25 @@ def test_a_failure_leaves_no_role_behind(tenant, superuser, admin):
         with pytest.raises(Failure, match=words):
             attempt()
         assert roles_of(tenant, superuser) == []
+
+
+def test_the_reader_sees_sequences_and_cannot_advance_them(tenant, admin):
+    admin.execute("create sequence early")
+    provision(tenant, admin)
+    admin.execute("create sequence late")
+    for name in ("early", "late"):
+        assert as_reader(tenant, f"select last_value from {name}") == 1
+        assert as_reader(tenant, f"select nextval('{name}')") == "denied"
+
+
+def test_partitions_under_a_policy_show_no_statistics(tenant, admin):
+    admin.execute(
+        """create table t (id int) partition by list (id);
+           create table middle partition of t default partition by list (id);
+           create table leaf partition of middle default;
+           insert into t values (1), (2), (2); analyze t;
+           alter table t enable row level security; create policy p on t using (id = 1)"""
+    )
+    provision(tenant, admin)
+    assert as_reader(tenant, "select sum(id) from t") == 1
+    assert as_reader(tenant, "select count(*) from pg_stats where tablename in ('t', 'middle', 'leaf')") == 0
