@@ -53,6 +53,8 @@ async def list_(
     /,
     *,
     status: Status | None = None,
+    assignee: str | None = None,
+    holder: str | None = None,
     limit: int = 100,
     token: OwnToken = "-",
     as_json: AsJson = False,
@@ -62,6 +64,8 @@ async def list_(
     Args:
         tenant: For an operator, who then needs no token.
         status: Only these.
+        assignee: Only this member's.
+        holder: Only those that this member holds.
         limit: The most to show.
     """
     if limit < 1:
@@ -73,7 +77,9 @@ async def list_(
             caller = await authenticate_once(control, given_or_read(token, "Your token"))
             check_access(caller)
             tenant_id = caller.tenant.id
-        page = await views.listing(control, tenant_id, sys.maxsize, status=status, limit=limit)
+        page = await views.listing(
+            control, tenant_id, sys.maxsize, status=status, assignee=assignee, holder=holder, limit=limit
+        )
     rows = [dict.fromkeys(_COLUMNS) | task for task in page["tasks"]]
     show(rows, as_json=as_json, columns=_COLUMNS, empty="No tasks. Add one with `gatepost task create TITLE`.")
     if "cursor" in page:
@@ -89,7 +95,11 @@ async def show_(
     Args:
         artifact: Print just this artifact, by its number.
     """
-    task = await _perform(token, "get_task", task_id=task_id, artifact=artifact)
+    token = given_or_read(token, "Your token")
+    task = page = await _perform(token, "get_task", task_id=task_id, artifact=artifact)
+    while cursor := page.pop("cursor", None):
+        page = await _perform(token, "get_task", task_id=task_id, cursor=cursor)
+        task["thread"][:0] = page["thread"]
     if as_json:
         print(dumps(task))
     elif artifact:

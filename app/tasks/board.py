@@ -14,10 +14,17 @@ from app.core.model import Caller
 from app.tasks import artifacts, receipts
 from app.tasks.rows import FINISHED, NO_LEASE, LockedTask, expire_leases, no_such_task
 
-_BEST_FOR = """select * from (
-    select * from task where tenant_id = $1 and status = 'open' and waiting_on = 0 and coalesce(assignee, '') = {}
-    order by priority desc, number limit 1 for no key update skip locked) best"""
-_NEXT = f"""{_BEST_FOR.format("''")} union all {_BEST_FOR.format("$2")} order by priority desc, number limit 1"""
+_READY = "tenant_id = $1 and status = 'open' and waiting_on = 0"
+_QUEUE = f"""(select id, priority, number from task where {_READY} and coalesce(assignee, '') = {{}}
+              order by priority desc, number limit 1000)"""
+# `is true` keeps the recheck on the primary key, whatever the statistics say.
+# The two queues are merged before anything is locked, since a locked task is hidden from every other claim.
+_NEXT = f"""
+select free.* from ({_QUEUE.format("''")} union all {_QUEUE.format("$2")} order by priority desc, number) best,
+lateral (select * from task where tenant_id = $1 and id = best.id
+                              and (status = 'open' and waiting_on = 0 and coalesce(assignee, $2) = $2) is true
+         for no key update skip locked) free
+limit 1"""
 _EXTEND = "expires_at = clock_timestamp() + make_interval(secs => {})"
 
 
@@ -38,13 +45,7 @@ class Board:
     ) -> Json:
         tenant_id, task_id, needed = caller.tenant.id, f"task_{secrets.token_hex(6)}", set(depends_on or ())
         async with self.control.transaction() as transaction:
-            # Locked, so that none of them finishes between being counted and being recorded as a dependency.
-            found = await transaction.fetch(
-                "select id, status from task where tenant_id = $1 and id = any($2) order by number for share",
-                *(tenant_id, needed),
-            )
-            if missing := needed - {row["id"] for row in found}:
-                raise no_such_task(min(missing))
+            unfinished = await _count_unfinished(transaction, caller, needed) if needed else 0
             is_created = await transaction.value(
                 """with made as (
                        insert into task (tenant_id, id, key, title, description, priority, assignee, waiting_on,
@@ -56,7 +57,7 @@ class Board:
                    returning true""",
                 *(tenant_id, task_id, key or None, _filled("title", title), description or "", priority),
                 await _member(transaction, caller, assignee),
-                *(sum(row["status"] not in FINISHED for row in found), caller.actor, needed),
+                *(unfinished, caller.actor, needed),
             )
             if not is_created:
                 task_id = await transaction.value(
@@ -126,6 +127,16 @@ class Board:
         async with self.locked(caller, task_id) as task:
             task.fence(lease)
             yield task
+
+
+async def _count_unfinished(transaction: Control, caller: Caller, task_ids: set[str]) -> int:
+    """The count holds until the transaction ends: this lock keeps LockedTask.lock out, and lets claims by."""
+    sql = "select id, status from task where tenant_id = $1 and id = any($2)"
+    await transaction.fetch(f"{sql} order by number for key share", caller.tenant.id, task_ids)
+    found = await transaction.fetch(sql, caller.tenant.id, task_ids)
+    if missing := task_ids - {row["id"] for row in found}:
+        raise no_such_task(min(missing))
+    return sum(row["status"] not in FINISHED for row in found)
 
 
 def _check_claimable(task: LockedTask) -> None:

@@ -67,7 +67,8 @@ async def in_order(control: Control, tenant_id: UUID) -> AsyncIterator[Row]:
     after = 0
     while page := await control.fetch(
         """select r.sequence, r.jws, t.title, t.description,
-                  array(select coalesce(url, content) from task_artifact a
+                  array(select (name, encode(sha256(convert_to(coalesce(url, content), 'UTF8')), 'hex'))
+                        from task_artifact a
                         where (a.tenant_id, a.task_id) = (t.tenant_id, t.id) order by number) as artifacts, t.id
            from receipt r join task t on (t.tenant_id, t.id) = (r.tenant_id, r.task_id)
            where r.tenant_id = $1 and sequence > $2 order by sequence limit $3""",
@@ -110,8 +111,8 @@ def _fault(row: Row, tenant_id: UUID, previous: str | None, key_set: Json) -> st
         return "the receipt before it was altered"
     if claims["task_sha256"] != text_hash(row["title"], row["description"]):
         return "the task's text was altered"
-    signed = [each["sha256"] for each in claims["artifacts"]]
-    return None if signed == list(map(sha256, row["artifacts"][: len(signed)])) else "an artifact was altered"
+    signed = [(each["name"], each["sha256"]) for each in claims["artifacts"]]
+    return None if signed == row["artifacts"][: len(signed)] else "an artifact was altered"
 
 
 def _instant(time: datetime) -> str:

@@ -46,7 +46,7 @@ class LockedTask:
         # The clock is read outside the subquery, and so after any wait for the lock.
         row = await transaction.row(
             """select *, clock_timestamp() as now
-               from (select * from task where tenant_id = $1 and id = $2 for no key update) locked""",
+               from (select * from task where tenant_id = $1 and id = $2 for update) locked""",
             *(caller.tenant.id, task_id.strip()),
         )
         if row is None:

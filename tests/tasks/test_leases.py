@@ -7,6 +7,7 @@ import asyncpg
 import pytest
 
 from app.core.offer import BUILT_IN_TOOLS
+from tests.support.streams import Peer
 from tests.support.tools import eventually
 from tests.support.writable import commit
 from tests.tasks.steps import claim, create, finish, run_out
@@ -115,6 +116,8 @@ def test_large_tasks_and_lists_are_paged(tenant, agent):
 
     assert [task["task_id"] for page in pages("list_tasks") for task in page["tasks"]] == ids[::-1]
     assert sum(len(page["thread"]) for page in pages("get_task", task_id=ids[0])) == 13
+    [whole] = tenant.deployment.listing("task", "show", ids[0], "--token", agent.token)
+    assert [each["note"][0] for each in whole["thread"] if each["event"] == "noted"] == list("0123456789")
     assert len(agent.call("get_task", task_id=ids[0], artifact=1)["content"]) == 60_000
 
 
@@ -148,16 +151,15 @@ async def test_a_stuck_queue_does_not_hold_up_another_tenant(deployment, agent):
         await blocker.close()
 
 
-async def test_a_subscriber_hears_of_a_change(agent, replica):
-    task_id = create(agent)
+def test_a_subscriber_hears_of_a_change(agent, replica, era):
+    unwatched, task_id = create(agent), create(agent)
     uri = f"task://{task_id}"
-    async with (
-        agent.via(replica).official("2026-07-28") as client,
-        client.listen(resource_subscriptions=[uri]) as heard,
-    ):
-        claim(agent)
-        assert (await anext(heard)).uri == uri
-        assert json.loads((await client.read_resource(uri)).contents[0].text)["holder"] == "agent"
+    with Peer(agent, era).listen(uri, via=replica) as heard:
+        claim(agent, unwatched)
+        claim(agent, task_id)
+        notice = next(each for each in heard if each["method"] == "notifications/resources/updated")
+    assert notice["params"]["uri"] == uri
+    assert json.loads(agent.rpc("resources/read", uri=uri)["result"]["contents"][0]["text"])["holder"] == "agent"
 
 
 def test_a_person_can_do_it_all_from_the_command_line(deployment, tenant, agent, person, tmp_path):

@@ -48,6 +48,7 @@ def test_a_receipt_verifies_offline_and_after_rotation(deployment, gateway, tena
         ("update receipt set jws = replace(jws, '.eyJ2', '.eyJ3') where tenant_id = $1 and sequence = 1", "signature"),
         ("update task set description = 'other' where tenant_id = $1 and title = '2'", "text was altered"),
         ("update task_artifact set content = 'other' where tenant_id = $1", "artifact was altered"),
+        ("update task_artifact set name = 'other' where tenant_id = $1", "artifact was altered"),
     ],
 )
 def test_the_chain_check_finds_tampering(deployment, gateway, tenant, agent, tampering, found):
