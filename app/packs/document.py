@@ -57,6 +57,9 @@ class Document:
     def _node(self, event: Any, place: Place) -> Any:
         if len(place) > _MAX_DEPTH:
             raise _at(event, f"This is nested more than {_MAX_DEPTH} levels deep. Check its brackets.")
+        # YAML would drop the first word of `!important notice`.
+        if (tag := getattr(event, "tag", None)) and not tag.startswith("tag:yaml.org"):
+            raise _at(event, f"YAML reads {tag[:60]} as a tag. Quote text that starts with !.")
         is_block = getattr(event, "style", None) in {"|", ">"}
         self._lines[place] = event.start_mark.line + 1 + is_block
         before = self._chars

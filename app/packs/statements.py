@@ -45,6 +45,20 @@ def guarded(sql: str) -> Statement:
     return check_write(sql) if parse(sql).kind in DATA_CHANGES else check_read(sql)
 
 
+def _branches_on_a_parameter(tree: Json) -> bool:
+    pending: list[tuple[object, bool]] = [(tree, False)]
+    while pending:
+        match pending.pop():
+            case {"ParamRef": _}, True:
+                return True
+            case dict(node), in_branch:
+                branches = node.get("boolop") == "OR_EXPR" or "CaseExpr" in node or "CoalesceExpr" in node
+                pending += [(child, in_branch or branches) for child in node.values()]
+            case list(children), in_branch:
+                pending += [(child, in_branch) for child in children]
+    return False
+
+
 @dataclass
 class Declared:
     site: Site
@@ -61,8 +75,8 @@ class Declared:
 
     @cached_property
     def _has_one_plan(self) -> bool:
-        """PostgreSQL soon gives a prepared statement a generic plan, in which `$1 is null or ...` uses no index."""
-        return all(each.required or each.default is not None for each in self.parameters)
+        """PostgreSQL soon gives a prepared statement a generic plan, in which `$1 = 'any' or ...` uses no index."""
+        return all(each.required for each in self.parameters) and not _branches_on_a_parameter(self.statement.tree)
 
     async def text(self, call: Call, arguments: Json, max_rows: int | None = None, spare_bytes: int = 0) -> str:
         """The rows in `query`'s result shape."""

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from app.core.errors import Code, Failure, invalid
 from app.core.model import Tenant
-from app.packs.definition import Pack, ToolSpec
+from app.packs.definition import Pack, ResourceSpec, ToolSpec
 from app.packs.file import PackFile, Problem, Sql, public_name
 from app.packs.statements import Site, guarded
-from app.tenantdb import transaction
+from app.tenantdb import transaction, wire
 from app.tenantdb.connection import Connection, Step
 from app.tenantdb.errors import statement_failed
 from app.tenantdb.guard import DATA_CHANGES
@@ -86,6 +86,7 @@ async def _prepare(sql: Sql, site: Site, source: Source) -> bool:
         described = await connection.describe(statement.sql, source.deadline)
         if described.error:
             raise statement_failed(described.error)
+        _check_columns(sql, [column.name for column in wire.columns(described.description or b"")])
         if statement.kind == "SelectStmt" or on_write_role:
             # Preparing does not check privileges. Planning does.
             explain = Step(f"explain {statement.sql}", [None] * len(sql.parameters))
@@ -106,3 +107,15 @@ async def _prepare(sql: Sql, site: Site, source: Source) -> bool:
                 "Check the order of the parameters, or add a cast.",
             )
     return writes
+
+
+def _check_columns(sql: Sql, names: list[str]) -> None:
+    owner, key = sql.owner, sql.place[-1]
+    if key == "listing" and len(names) != len(owner.parameters):
+        message = f"the listing has {len(names)} columns, and the URI has {len(owner.parameters)} variables"
+        raise invalid(message, "Select one column for each parameter, in their order.")
+    stays_a_table = key == "statement" and (
+        isinstance(owner, ToolSpec) or (isinstance(owner, ResourceSpec) and not owner.template)
+    )
+    if not stays_a_table and len(set(names)) < len(names):
+        raise invalid(f"two columns are named {max(names, key=names.count)}", "Rename one with AS.")

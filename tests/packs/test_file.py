@@ -68,6 +68,7 @@ def test_a_file_as_people_save_it_means_the_same(saved):
             ":6: parameters: The default must be",
         ),
         ("default: no}", "default: yes}", "Use one of: no, on, 1.10"),
+        ("default: 02134", "default: !not set", "p.yaml:6: YAML reads !not as a tag"),
         ("name: country", "name: zip", "uses the name zip twice"),
         ("    statement", "    description: Again\n    statement", "p.yaml:8: description is given twice"),
         ("    parameters", "    paramters", "paramters is not a key here"),

@@ -5,6 +5,7 @@ import pytest
 from app.core.errors import Failure
 from app.core.model import Scope
 from tests.support.packs import ORDERS_SQL, add_pack, wait_for_tool
+from tests.support.streams import Peer
 from tests.support.tools import ROOT, eventually
 from tests.support.writable import commit, writable_tenant
 
@@ -22,6 +23,10 @@ tools:
     statement: |
       {statement}
     {extra}"""
+
+
+def resource(keys):
+    return f"name: mine\nresources: [{{name: r, uri: 'mine://r', description: d, {keys}}}]"
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +77,29 @@ def test_one_pack_serves_each_tenant_from_its_own_database(deployment, replica, 
     eventually(lambda: "run" not in callers[0].tools(), 2)
 
 
+def test_clients_hear_of_a_new_pack(deployment, replica, era):
+    tenant = deployment.tenant("")
+    caller = tenant.caller().via(replica)
+    with Peer(caller, era).listen() as heard:
+        add_pack(tenant, pack("select 1"))
+        next(each for each in heard if each["method"] == "notifications/tools/list_changed")
+        assert "run" in caller.tools()
+
+
+def test_a_declared_read_runs_as_its_caller(deployment):
+    tenant = deployment.tenant(
+        "create table notes (owner text); insert into notes values ('ada'), ('bo'); "
+        "alter table notes enable row level security"
+    )
+    tenant.database.execute(deployment.cli("db", "identity-sql", tenant.name, "main").stdout)
+    tenant.database.execute("create policy own on notes using (owner = (select gatepost.actor()))")
+    add_pack(tenant, pack("select owner, gatepost.actor() from notes"))
+    callers = {actor: tenant.caller(actor) for actor in ("ada", "bo")}
+    # Enough turns for the prepared statement to settle on one plan.
+    for actor in [*callers] * 5:
+        assert callers[actor].call("run")["rows"] == [[actor, actor]]
+
+
 def test_every_type_is_bound(deployment):
     tenant = deployment.tenant("")
     kinds = ["string", "integer", "number", "boolean", "date", "list, items: integer"]
@@ -90,6 +118,8 @@ def test_every_type_is_bound(deployment):
         (pack("select pg_advisory_lock(1)"), "name it under `allow`"),
         (pack("select * from pg_authid", top="allow: [pg_authid]"), "permission denied"),
         (pack("select 1", tool="lookup_order"), "pack orders already has lookup_order"),
+        (resource("statement: 'select 1 as id, 2 as id', template: '{{ rows }}'"), "two columns are named id"),
+        (resource("statement: select 1, listing: select 1"), "the listing has 1 columns"),
         (pack("select nope", name="orders"), "nothing was changed"),
     ],
 )
@@ -125,14 +155,18 @@ def test_a_declared_read_survives_alter_table(deployment):
     assert caller.call("run", id=1)["rows"] == [["1", "thing 1", 9]]
 
 
-def test_optional_filters_never_get_a_generic_plan(deployment):
+@pytest.mark.parametrize(
+    ("declared", "condition", "everything"),
+    [("required: false", "$1::int is null", None), ("default: 0", "$1 = 0", None), ("required: true", "$1 = 0", 0)],
+)
+def test_optional_filters_never_get_a_generic_plan(deployment, declared, condition, everything):
     tenant = deployment.tenant(f"{THINGS} create index on things (id); analyze things")
-    statement = """select (select count(*) from things where $1::int is null or id = $1) as found,
+    statement = f"""select (select count(*) from things where {condition} or id = $1) as found,
                           (select sum(generic_plans) from pg_prepared_statements where statement ~ 'things')"""
-    add_pack(tenant, pack(statement, "name: id, type: integer, required: false", top="allow: [pg_prepared_statements]"))
+    add_pack(tenant, pack(statement, f"name: id, type: integer, {declared}", top="allow: [pg_prepared_statements]"))
     caller = tenant.caller()
     # Calls with no filter are what make a generic plan look as good as any.
-    assert all(caller.call("run")["rows"][0][0] == 20000 for _ in range(10))
+    assert all(caller.call("run", id=everything)["rows"][0][0] == 20000 for _ in range(10))
     assert caller.call("run", id=5)["rows"] == [[1, None]]
 
 
