@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from bench import listings
 from bench.client import KEY, KEY_AS_NUMBER, Call, Markers, Request, tool
 from bench.servers.base import LOOKUP_NAME, Server
 from bench.servers.gatepost import Gatepost
@@ -65,6 +66,9 @@ WORKLOADS = {
     "sql-1000": Workload("ad-hoc SQL, 1,000 rows", partial(_ad_hoc, rows=1000), {"toolbox": 2, "dbhub": 3}),
     "schema": Workload("schema of 50 tables", _schema, {"toolbox": 10, "dbhub": 10}),
     "tools-list": Workload("tools/list", _tool_list),
+    "listings-search": Workload("search of 2.2 million listings", _gatepost_only(listings.search)),
+    "listings-market": Workload("market resource", _gatepost_only(listings.market)),
+    "listings-completion": Workload("completion of a state", _gatepost_only(listings.completion)),
     **{
         f"tenants-{count}": Workload(
             f"ad-hoc SQL, 1 row, {count:,} tenants", _gatepost_only(partial(_many_tenants, count=count))

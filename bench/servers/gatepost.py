@@ -36,7 +36,7 @@ class Gatepost(Server):
             "GATEPOST_SECRET_KEY": self._secret_key,
             "PYTHONPATH": str(Path(__file__).parents[2]),
         }
-        [self.token] = asyncio.run(self._register({TENANT: site.postgres.admin_url(DATA)}, provision=True))
+        self.token = self.provision_tenant(TENANT, DATA)
         self._launch([*_GATEPOST, "serve", "--port", self.port, "--workers", site.workers], self._variables)
 
     def query(self, statement: str, rows: int) -> Request:
@@ -61,6 +61,11 @@ class Gatepost(Server):
         file = self.site.folder / f"{pack['name']}.yaml"
         file.write_text(yaml.safe_dump(pack))
         self.cli("pack", "add", tenant, file)
+
+    def provision_tenant(self, name: str, database: str) -> str:
+        """Returns a reader's token."""
+        [token] = asyncio.run(self._register({name: self.site.postgres.admin_url(database)}, provision=True))
+        return token
 
     def add_tenants(self, *names: str) -> list[str]:
         """A reader's token for each. Every tenant gets its own login and pool, to the same data.
