@@ -18,6 +18,7 @@ _COMMANDS = {
     "group": ("group:commands", "Map an identity provider's groups to tenants."),
     "token": ("token:commands", "Create, list and revoke tokens."),
     "pack": ("pack:commands", "Manage declared tools, resources and prompts."),
+    "upstream": ("upstream:commands", "Attach other MCP servers to tenants."),
     "approval": ("approval:commands", "Decide on writes that wait for an admin."),
     "task": ("task:commands", "Work on your tenant's tasks."),
     "receipt": ("receipt:commands", "Verify tasks' signed receipts."),

@@ -13,6 +13,7 @@ _SEALED_COLUMNS = (
     ("tenant_database", "write_url", "tenant_id"),
     ("tenant_database", "identity_key", "tenant_id"),
     ("write_ledger", "entry", "tenant_id"),
+    ("upstream", "access", "tenant_id"),
     ("signing_key", "private_key", "purpose"),
 )
 _WRONG_KEY = "The control database holds secrets that GATEPOST_SECRET_KEY cannot open."

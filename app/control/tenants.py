@@ -6,7 +6,7 @@ from uuid import UUID
 
 import orjson
 
-from app.control import databases
+from app.control import databases, upstreams
 from app.control.database import Control
 from app.control.names import check_name, fold
 from app.core.codec import Json, dumps
@@ -47,6 +47,7 @@ async def load(control: Control, ids: Sequence[UUID]) -> dict[UUID, Tenant]:
         ids,
     )
     owned = await databases.load(control, ids)
+    attached = await upstreams.load(control, ids)
     return {
         row["id"]: Tenant(
             id=row["id"],
@@ -57,6 +58,7 @@ async def load(control: Control, ids: Sequence[UUID]) -> dict[UUID, Tenant]:
             tasks=row["tasks"],
             suspended=row["suspended"],
             packs=tuple(row["packs"]),
+            upstreams=tuple(attached[row["id"]]),
         )
         for row in rows
     }

@@ -1,6 +1,6 @@
 """Tenants, their databases and limits, and who is calling."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
@@ -20,6 +20,9 @@ class Scope(StrEnum):
 
 Role = Literal["reader", "writer", "admin"]
 WriteMode = Literal["off", "confirm", "approve"]
+
+UPSTREAM_SECONDS = 900
+UPSTREAM_BYTES = 4_000_000
 
 _READER = frozenset({Scope.DB_READ, Scope.PACKS, Scope.TASKS})
 _WRITER = _READER | {Scope.DB_WRITE, Scope.UPSTREAMS}
@@ -59,6 +62,20 @@ class Database:
     """Only for one developer's own login, in `gatepost stdio`."""
 
 
+@dataclass(frozen=True, slots=True)
+class Upstream:
+    name: str
+    url: str = field(repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    allowed_tools: frozenset[str] = frozenset()
+    """If any, only these are offered."""
+    least_role: Role = "writer"
+    timeout: float = UPSTREAM_SECONDS
+    max_bytes: int = UPSTREAM_BYTES
+    catalog: str | None = field(default=None, repr=False)
+    """What it offers, as JSON. None until it has answered."""
+
+
 @dataclass(frozen=True, eq=False)
 class Tenant:
     """A snapshot. A change makes a new object, so caches keyed by it can never be stale."""
@@ -72,6 +89,7 @@ class Tenant:
     suspended: bool = False
     packs: tuple[str, ...] = field(default=(), repr=False)
     """Each in its stored form."""
+    upstreams: tuple[Upstream, ...] = ()
 
     def can_write(self, database: Database) -> bool:
         return self.writes != "off" and bool(database.write_url)

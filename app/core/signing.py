@@ -32,6 +32,10 @@ class SigningKey(NamedTuple):
         return jwt.encode(claims, jwt.Key.load(self.private, ALGORITHM), headers=header)
 
 
+def upstream_audience(tenant: str, upstream: str) -> str:
+    return f"upstream:{tenant}/{upstream}"
+
+
 def public_jwk(key_id: str, public_key: str) -> Json:
     return {"kty": "OKP", "crv": "Ed25519", "alg": ALGORITHM, "use": "sig", "kid": key_id, "x": public_key}
 

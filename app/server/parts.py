@@ -39,6 +39,9 @@ from app.transport.endpoint import Endpoint
 from app.transport.origins import Origins
 from app.transport.refusals import Refusals
 from app.transport.switchboard import Switchboard
+from app.upstreams.feature import UpstreamFeature
+from app.upstreams.registry import Refresher
+from app.upstreams.remotes import Remotes
 from app.web.site import Site
 
 FeatureFactory = Callable[[Events], Feature]
@@ -71,7 +74,14 @@ async def running_parts(
             observers.append(stack.enter_context(telemetry.tracing(settings.otel_endpoint)))
         # Tasks have their own pool, so that a busy queue cannot hold up the audit log.
         board = Board(await stack.enter_async_context(Control.open(control.dsn, control.keyring)))
-        features: list[Feature] = [SqlFeature(sources), TaskFeature(board), PackFeature(sources)]
+        remotes = Remotes(control, sessions, events)
+        refresher = Refresher(control, remotes.signer)
+        features: list[Feature] = [
+            SqlFeature(sources),
+            TaskFeature(board),
+            PackFeature(sources),
+            UpstreamFeature(remotes),
+        ]
         menus = Menus([*features, *(make(events) for make in extra_features)], events)
         pipeline = Pipeline(
             menus=menus,
@@ -113,10 +123,14 @@ async def running_parts(
         stack.push_async_callback(audit_log.drain)
         stack.push_async_callback(pools.close_idle, 0)
         stack.push_async_callback(finish_detached, QUERY_SECONDS)
+        stack.push_async_callback(remotes.sweep, 0)
+        stack.push_async_callback(refresher.stop)
         await feed.beat()
         for seconds, job in (
             (BEAT_SECONDS, feed.beat),
             (1, measure),
+            (1, refresher.start_due),
+            (60, remotes.sweep),
             (2, partial(expire_leases, board.control)),
             (5, sources.sweep),
             (5, endpoint.authenticator.tidy),

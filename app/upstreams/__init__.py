@@ -1,0 +1,1 @@
+"""Other MCP servers, of either era, behind a tenant's own URL."""

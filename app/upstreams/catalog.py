@@ -1,0 +1,112 @@
+"""Asking an upstream what it offers. An entry that would break a client's whole list is left out."""
+
+import asyncio
+import re
+from contextlib import suppress
+from typing import Any
+
+import orjson
+from mcp.shared.inbound import find_invalid_x_mcp_header
+from mcp.shared.uri_template import UriTemplate
+from mcp_types import METHOD_NOT_FOUND
+from mcp_types.methods import validate_server_result
+from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
+
+from app.core.codec import Json, dumps
+from app.core.errors import Failure, ProtocolError
+from app.core.offer import MAX_TOOL_NAME
+from app.upstreams.link import Link
+from app.upstreams.results import resource_prefix
+from app.upstreams.session import Session
+
+_SECONDS = 10
+_MAX_ENTRIES = 2000
+_MAX_PAGES = 200
+# Some servers list a tool only for a client that can answer it.
+_EVERY_CAPABILITY: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+_SECTIONS = {
+    "tools": ("tools", "tools/list"),
+    "prompts": ("prompts", "prompts/list"),
+    "resources": ("resources", "resources/list"),
+    "resourceTemplates": ("resources", "resources/templates/list"),
+}
+
+
+async def fetch_catalog(link: Link) -> str:
+    session = Session(link, LATEST_MODERN_VERSION, None, _EVERY_CAPABILITY)
+    try:
+        async with asyncio.timeout(_SECONDS):
+            about: Json = {}
+            with suppress(Failure, ProtocolError):
+                about = await session.request("server/discover", {})
+            if LATEST_MODERN_VERSION not in str(about.get("supportedVersions")):
+                session = Session(link, LATEST_HANDSHAKE_VERSION, None, _EVERY_CAPABILITY)
+                about = await session.greeting()
+            capabilities = about["capabilities"] if isinstance(about.get("capabilities"), dict) else {}
+            catalog: Json = {"version": session.version, "completes": "completions" in capabilities, "left_out": []}
+            catalog["has_resources"] = "resources" in capabilities
+            for section, (capability, method) in _SECTIONS.items():
+                entries = await _entries(session, method, section) if capability in capabilities else []
+                _add(catalog, section, entries, link)
+            return dumps(catalog)
+    except TimeoutError:
+        raise link.unavailable(f"did not list its tools within {_SECONDS} s") from None
+    except ProtocolError as error:
+        raise link.unavailable(f"refused to list its tools (JSON-RPC error {error.code})") from None
+    finally:
+        await session.close()
+
+
+async def _entries(session: Session, method: str, section: str) -> list[Any]:
+    entries: list[Any] = []
+    params: Json = {}
+    for _ in range(_MAX_PAGES):
+        try:
+            page = await session.request(method, params)
+        except (ProtocolError, Failure) as error:
+            # A server with resources need not have templates.
+            if section == "resourceTemplates" and (isinstance(error, Failure) or error.code == METHOD_NOT_FOUND):
+                break
+            raise
+        entries += page[section] if isinstance(page.get(section), list) else ()
+        if len(orjson.dumps(entries)) > session.link.upstream.max_bytes:
+            raise session.link.unavailable(f"lists more {section} than fit its size limit")
+        if not page.get("nextCursor") or len(entries) > _MAX_ENTRIES:
+            break
+        params = {"cursor": page["nextCursor"]}
+    return entries
+
+
+def _add(catalog: Json, section: str, entries: list[Any], link: Link) -> None:
+    allowed, catalog[section] = link.upstream.allowed_tools, []
+    for entry in entries:
+        name = str(entry.get("name") if isinstance(entry, dict) else None)
+        if section == "tools" and allowed and name not in allowed:
+            continue
+        try:
+            if len(catalog[section]) == _MAX_ENTRIES:
+                raise ValueError(f"it comes after the first {_MAX_ENTRIES:,}")
+            catalog[section].append(_checked(section, entry, link.upstream.name))
+        except ValueError as error:
+            reason = str(error) if type(error) is ValueError else "it does not follow the specification"
+            catalog["left_out"].append(f"{name[:80]!r} is left out: {reason}.")
+
+
+def _checked(section: str, entry: Any, upstream: str) -> Json:
+    match entry:
+        # Only the 2026 protocol allows an output that is not an object.
+        case {"outputSchema": dict(schema)} if schema.get("type") != "object":
+            del entry["outputSchema"]
+    validate_server_result(_SECTIONS[section][1], LATEST_HANDSHAKE_VERSION, {section: [entry]})
+    if section == "resourceTemplates":
+        UriTemplate.parse(resource_prefix(upstream) + entry["uriTemplate"])
+    if section == "resources" and "{" in entry["uri"]:
+        raise ValueError("its URI holds a brace")
+    if section == "tools":
+        if not re.fullmatch(rf"[\w.-]{{1,{MAX_TOOL_NAME}}}", f"{upstream}_{entry['name']}", re.ASCII):
+            raise ValueError(f"with its prefix, a name must be up to {MAX_TOOL_NAME} letters, digits and underscores")
+        if (entry.pop("execution", None) or {}).get("taskSupport") == "required":
+            raise ValueError("it runs only as an MCP task")
+        if find_invalid_x_mcp_header(entry["inputSchema"]):
+            raise ValueError("its x-mcp-header is not valid")
+    return dict(entry)

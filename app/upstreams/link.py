@@ -1,0 +1,132 @@
+"""HTTP to one tenant's one upstream. It keeps no cookies, follows no redirects and retries nothing."""
+
+import asyncio
+import secrets
+import ssl
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+from uuid import UUID
+
+import httpx2
+import orjson
+
+from app.control.signing_keys import Signer
+from app.core.codec import Json, loads
+from app.core.errors import Code, Failure
+from app.core.model import Upstream
+from app.core.signing import ASSERTION_HEADER, upstream_audience
+
+ASSERTION_SECONDS = 60
+_TIMEOUTS = {"timeout": {"connect": 5}}
+# Servers commonly close an idle connection after 5 s, and a call that races with that cannot be retried.
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=50, keepalive_expiry=3)
+_HEADERS = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
+
+_tls = cache(httpx2.create_ssl_context)
+
+
+class Link:
+    def __init__(self, tenant_id: UUID, tenant_name: str, upstream: Upstream, signer: Signer) -> None:
+        self.upstream = upstream
+        self._signer = signer
+        self._url = httpx2.URL(upstream.url)
+        self._claims = {
+            "iss": "gatepost",
+            "aud": upstream_audience(tenant_name, upstream.name),
+            "tenant": tenant_name,
+            "tenant_id": str(tenant_id),
+        }
+        verify = _tls() if self._url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._transport = httpx2.AsyncHTTPTransport(verify, limits=_LIMITS)
+
+    async def send(
+        self, verb: str, actor: str | None, headers: Mapping[str, str], message: Json | None = None
+    ) -> httpx2.Response:
+        """The caller closes the response. With no actor, the gateway speaks for itself."""
+        now = int(time.time())
+        who = {"sub": actor, "actor": actor} if actor else {}
+        times = {"iat": now, "exp": now + ASSERTION_SECONDS, "jti": secrets.token_hex(8)}
+        assertion = (await self._signer.key()).sign(self._claims | who | times)
+        every_header = {**self.upstream.headers, **_HEADERS, **headers, ASSERTION_HEADER: assertion}
+        content = orjson.dumps(message) if message else None
+        request = httpx2.Request(verb, self._url, headers=every_header, content=content, extensions=_TIMEOUTS)
+        with self._network_faults():
+            return await self._transport.handle_async_request(request)
+
+    async def tell(self, verb: str, actor: str | None, headers: Mapping[str, str], message: Json | None = None) -> None:
+        """For a message that needs no answer, and whose loss there is no remedy for."""
+        with suppress(Failure, TimeoutError):
+            async with asyncio.timeout(5):
+                response = await self.send(verb, actor, headers, message)
+                await finish(response, self.messages(response))
+
+    async def messages(self, response: httpx2.Response) -> AsyncGenerator[Json, None]:
+        is_stream = response.headers.get("content-type", "").startswith("text/event-stream")
+        with self._network_faults():
+            async for data in self._events(response) if is_stream else self._body(response):
+                message: Any = None
+                with suppress(ValueError):
+                    message = loads(data)
+                if isinstance(message, dict):
+                    yield message
+                elif data.strip() and response.is_success:
+                    raise self.unavailable("did not answer with JSON-RPC")
+
+    def unavailable(self, what: str, hint: str = "It may have acted. Check before you call again.") -> Failure:
+        return Failure(Code.UPSTREAM_UNAVAILABLE, f"The upstream {self.upstream.name} {what}.", hint)
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+    async def _body(self, response: httpx2.Response) -> AsyncIterator[bytes]:
+        body = bytearray()
+        async for chunk in response.aiter_raw():
+            body += chunk
+            self._check_size(len(body))
+        yield bytes(body)
+
+    async def _events(self, response: httpx2.Response) -> AsyncIterator[bytes]:
+        line, data = bytearray(), bytearray()
+        async for chunk in response.aiter_raw():
+            *ends, rest = chunk.split(b"\n")
+            for end in ends:
+                line += end
+                if line.startswith(b"data:"):
+                    data += line[5:] + b"\n"
+                    self._check_size(len(data))
+                elif not line.strip():
+                    yield bytes(data)
+                    data.clear()
+                line.clear()
+            line += rest
+            self._check_size(len(line) + len(data))
+
+    def _check_size(self, size: int) -> None:
+        if size > self.upstream.max_bytes:
+            message = f"The upstream {self.upstream.name} answered with more than {self.upstream.max_bytes:,} bytes."
+            raise Failure(Code.TOO_LARGE, message, "It may have acted. Ask it for less.")
+
+    @contextmanager
+    def _network_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            what = "has a certificate that is not trusted" if "CERTIFICATE" in str(error) else "cannot be reached"
+            raise self.unavailable(what, "Nothing was sent. Try again later.") from None
+        except (httpx2.HTTPError, ssl.SSLError):
+            raise self.unavailable("broke off the connection") from None
+
+
+async def finish(response: httpx2.Response, rest: AsyncGenerator[Json, None], patience: float = 1) -> None:
+    """Only a response that was read to its end leaves a connection that can be used again."""
+    try:
+        with suppress(Failure, TimeoutError):
+            async with asyncio.timeout(patience):
+                async for _ in rest:
+                    pass
+    finally:
+        await rest.aclose()
+        await response.aclose()
