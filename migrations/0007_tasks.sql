@@ -36,6 +36,7 @@ create table task (
 ) with (autovacuum_vacuum_scale_factor = 0.01);
 create unique index on task (tenant_id, key) where key is not null;
 create index on task (tenant_id, status, number);
+create index on task (tenant_id, assignee, status, number) where assignee is not null;
 create index task_ready on task (tenant_id, coalesce(assignee, ''), priority desc, number)
     where status = 'open' and waiting_on = 0;
 create index on task (expires_at) where status = 'leased';

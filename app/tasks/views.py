@@ -32,14 +32,17 @@ async def listing(
     """Newest first."""
     await expire_leases(control, tenant_id)
     statuses = [each for each in ([status] if status else STATUSES) if each == "leased" or not holder]
+    # Not `$4 is null or ...`, whose generic plan would read every finished task.
+    by_assignee = "assignee = $4" if assignee else "$4::text is null"
     rows = await control.fetch(
         f"""select found.* from unnest($2::text[]) wanted, lateral (
                 select number, {_SUMMARY} from task
                 where tenant_id = $1 and status = wanted and number < $3
-                  and ($4::text is null or assignee = $4) and ($5::text is null or holder = $5)
+                  and {by_assignee} and ($5::text is null or holder = $5)
                 order by number desc limit $6) found
             order by number desc limit $6""",
-        *(tenant_id, statuses, _position(cursor), assignee and fold(assignee), holder and fold(holder), limit + 1),
+        *(tenant_id, statuses, _position(cursor), fold(assignee) if assignee else None),
+        *(fold(holder) if holder else None, limit + 1),
     )
     tasks = _fitting((_present(row, "number") for row in rows[:limit]), max_bytes - _FRAME_BYTES)
     return {"tasks": tasks} | ({"cursor": str(rows[len(tasks) - 1]["number"])} if len(tasks) < len(rows) else {})

@@ -60,6 +60,7 @@ def test_claims_go_by_priority_age_dependencies_and_assignee(agent, person):
     mine = create(agent, priority=1, assignee="agent")
     assert agent.fail("claim_task", task_id=later)["error"] == "blocked"
     assert agent.fail("claim_task", task_id=theirs)["error"] == "forbidden"
+    assert [task["task_id"] for task in agent.call("list_tasks", assignee="Agent", holder="")["tasks"]] == [mine]
     order = []
     while "lease" in (held := agent.attempt("claim_task")):
         order.append(held["task_id"])

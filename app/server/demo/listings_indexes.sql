@@ -3,8 +3,8 @@ set local work_mem = '64MB';
 
 alter table listings add primary key (id);
 -- The columns after the price let a search skip rows without visiting the table.
-create index on listings (state, price, status, bed, bath);
-create index on listings (lower(city), price, status, bed, bath);
+create index on listings (state, price, status, bed, bath, lower(city));
+create index on listings (lower(city), price, status, bed, bath, state);
 create index on listings (price, status, bed, bath);
 
 create materialized view market as
