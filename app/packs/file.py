@@ -86,9 +86,9 @@ class PackFile:
                 if each.complete:
                     yield Sql((*place, "parameters", index, "complete"), each.complete, [TYPED_SO_FAR], entry)
 
-    def refusal(self, problems: Iterable[Problem]) -> Failure:
+    def refusal(self, problems: Iterable[Problem], tenant_name: str | None = None) -> Failure:
         lines = sorted((self._document.line(place) + lines_in, message) for place, message, lines_in in problems)
-        return _refusal([f"{self.label}:{line}: {message}" for line, message in lines])
+        return _refusal([f"{self.label}:{line}: {message}" for line, message in lines], tenant_name)
 
 
 def public_name(place: Place, entry: Offered) -> tuple[object, str]:
@@ -96,8 +96,9 @@ def public_name(place: Place, entry: Offered) -> tuple[object, str]:
     return place[0], entry.uri if isinstance(entry, ResourceSpec) else entry.name
 
 
-def _refusal(lines: Sequence[str]) -> Failure:
-    heading = f"The pack has {len(lines)} problem{'s' * (len(lines) > 1)}, and nothing was changed."
+def _refusal(lines: Sequence[str], tenant_name: str | None = None) -> Failure:
+    whose = f" for {tenant_name}" if tenant_name else ""
+    heading = f"The pack has {len(lines)} problem{'s' * (len(lines) > 1)}{whose}, and nothing was changed."
     return Failure(Code.INVALID_ARGUMENTS, heading, "".join(f"\n{line}" for line in lines[:_MAX_PROBLEMS]))
 
 

@@ -84,6 +84,8 @@ class Declared:
         max_rows = min(max_rows or limits.max_rows, limits.max_rows)
         request = Read(self.statement, self._values(arguments), max_rows, self.site.rules, self._has_one_plan)
         table = await call.with_progress(read(source, call.caller, request))
+        if table.has_more or len(table.rows) > max_rows:
+            table.extra["hint"] = "There are more rows. Narrow the arguments to see others."
         text = table.render(max_rows, limits.max_result_bytes - spare_bytes)
         call.rows = (call.rows or 0) + len(table.rows)
         return text

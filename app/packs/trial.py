@@ -56,7 +56,7 @@ async def try_pack(file: PackFile, tenant: Tenant) -> Trial:
     finally:
         await pools.close_idle(0)
     if problems:
-        raise file.refusal(problems)
+        raise file.refusal(problems, tenant.name)
     tools = [tool for tool in file.pack.tools if tool.name not in left_out]
     return Trial(file.pack.model_copy(update={"tools": tools}), notes)
 

@@ -128,7 +128,16 @@ def test_a_bad_pack_is_refused_and_replaces_nothing(shop, text, expected):
     with pytest.raises(Failure) as refused:
         add_pack(shop, text)
     assert expected in str(refused.value)
+    assert f"for {shop.name}," in str(refused.value)
     assert shop.snapshot().packs == before
+
+
+def test_a_cut_result_gives_advice_that_needs_no_sql(shop):
+    add_pack(shop, pack("select id from orders", name="few", tool="few", extra="max_rows: 2"))
+    wait_for_tool(caller := shop.caller(), "few")
+    result = caller.call("few")
+    assert (result["row_count"], result["truncated"]) == (2, True)
+    assert "Narrow the arguments" in result["hint"]
 
 
 def test_allowed_names_serve_only_the_pack_and_the_read_still_cannot_write(deployment):
