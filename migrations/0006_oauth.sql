@@ -1,5 +1,7 @@
 -- A tenant admin can type any address, so what they add is an invitation until the person has used or accepted it.
-alter table member add column origin text not null default 'added' check (origin in ('added', 'invited', 'group'));
+-- A 'former' member came in through a group, and is in no mapped one now.
+alter table member add column origin text not null default 'added'
+    check (origin in ('added', 'invited', 'group', 'former'));
 create index on member (actor);
 
 -- The first sign-in ties a member to one account, so that a reassigned email address gains nothing.
@@ -21,6 +23,17 @@ create table group_mapping (
 );
 create trigger announce after insert or update or delete on group_mapping
     for each row execute function announce_change('tenant_id');
+
+-- The provider's newest word on a member who came in through a group.
+create table member_groups (
+    member_id uuid primary key references member on delete cascade,
+    names text[] not null,
+    -- When the token that said so was issued, in seconds since 1970.
+    as_of double precision not null
+);
+
+-- For counting what a member was issued in the last minute.
+create index on token (member_id, created_at);
 
 -- Belongs to no tenant: it is only a name and addresses, until somebody consents to it.
 create table oauth_client (

@@ -26,6 +26,8 @@ def connect(
     """
     if token is not None and not re.fullmatch(r"[\w.-]+", token := given_or_read(token, "Token")):
         raise invalid("That is not a token.", "Pass the output of `gatepost token create`.")
+    if auth == "oauth" and (token or client == "curl"):
+        raise invalid("--auth oauth signs in through a browser, so it goes with neither --token nor curl.", "Drop one.")
     settings = Settings.load()
     base_url = settings.public_url or DEFAULT_URL
     if not token and client != "curl" and (auth == "oauth" or (auth is None and settings.oauth)):

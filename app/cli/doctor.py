@@ -9,13 +9,13 @@ from app.cli.shell import AsJson, cell, say
 from app.core.codec import dumps
 from app.core.errors import Failure, invalid
 from app.core.settings import Settings
-from app.server.diagnosis import check_settings, check_storage
+from app.server.diagnosis import check_issuers, check_settings, check_storage
 from app.server.findings import Finding
 from app.server.probe import check_gateway
 
 
 async def doctor(*, url: str | None = None, token: MayBeDash | None = None, as_json: AsJson = False) -> None:
-    """Check the settings, the control database and every tenant's databases, and say what to fix.
+    """Check the settings, the issuers, the control database and every tenant's databases, and say what to fix.
 
     Args:
         url: Also call the gateway at this address, as a client would.
@@ -40,6 +40,8 @@ async def _findings(url: str | None, token: str) -> AsyncIterator[Finding]:
         yield Finding.of("settings", failure)
     else:
         for finding in check_settings(settings):
+            yield finding
+        async for finding in check_issuers(settings):
             yield finding
         async for finding in check_storage(settings):
             yield finding

@@ -30,9 +30,9 @@ async def list_(tenant: str | None = None, /, *, as_json: AsJson = False) -> Non
 
 @commands.command
 async def remove(tenant: str, group: str, /, *, yes: Yes = False) -> None:
-    """Stop a group's people from signing in to a tenant."""
+    """Shut a group's people out of a tenant, and revoke their tokens and grants."""
     async with connected() as control:
         tenant_id = await tenants.find(control, tenant)
         confirm(f"Remove group {group} from {tenant}?", yes=yes)
         await groups.remove(control, tenant_id, group)
-    say("Removed. Tokens and grants that its people already hold last until you revoke them or remove the member.")
+    say("Removed. Those who are in no other mapped group have lost their tokens, grants and sessions.")

@@ -9,8 +9,8 @@ from app.core.codec import Json
 from app.core.errors import invalid, not_found
 from app.core.model import Role
 
-Origin = Literal["added", "invited", "group"]
-"""An operator added the member, a tenant admin did, or a group mapping did."""
+Origin = Literal["added", "invited", "group", "former"]
+"""An operator added the member, a tenant admin did, or a group mapping did. A former member has lost their group."""
 
 
 async def add(
@@ -22,7 +22,13 @@ async def add(
     is_agent: bool = False,
     origin: Origin = "added",
 ) -> None:
-    if not await add_if_missing(control, tenant_id, actor, role, is_agent=is_agent, origin=origin):
+    """A former member can be added again, and an operator can make a group's member independent of it."""
+    if not await control.row(
+        """insert into member (tenant_id, actor, role, is_agent, origin) values ($1, $2, $3, $4, $5)
+           on conflict (tenant_id, actor) do update set role = $3, is_agent = member.is_agent or $4, origin = $5
+           where member.origin = 'former' or (member.origin = 'group' and $5 = 'added') returning id""",
+        *(tenant_id, check_actor(actor), role, is_agent, origin),
+    ):
         raise invalid(f"{fold(actor)} is already a member.", "Change the role with `gatepost member set`.")
 
 
@@ -72,6 +78,9 @@ async def change(
 ) -> None:
     """Whatever is None stays as it is."""
     member = await find(control, tenant_id, actor)
+    if role not in {None, member["role"]} and member["origin"] in {"group", "former"}:
+        hint = "An operator can change the group's role, or give this member their own with `gatepost member add`."
+        raise invalid(f"The role of {member['actor']} comes from a group.", hint)
     await control.fetch(
         """update member set role = coalesce($2, role), suspended = coalesce($3, suspended),
                              is_agent = coalesce($4, is_agent)

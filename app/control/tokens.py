@@ -20,13 +20,17 @@ Kind = Literal["personal", "access", "grant", "client"]
 
 TOKEN = re.compile(r"gp_[A-Za-z0-9_-]{43}")
 DEFAULT_LIFE = timedelta(days=90)
+# The gateway hears that somebody has left a group only when they next come from the provider.
+GROUP_MEMBER_LIFE = timedelta(days=7)
 _MAX_LINEAGE = 8
 _PREFIXES = {"personal": "gp", "access": "gp", "grant": "gpg", "client": "gps"}
-_IS_REVOKED = """(k.revoked_at is not null or cardinality(k.lineage) > (
-    select count(*) from token a join member am on am.id = a.member_id
-    where a.id = any(k.lineage) and a.revoked_at is null and (am.id = k.member_id or not am.suspended)))"""
+# A token falls with any token that it was made from, and with any admin who made it for somebody else.
+_IS_REVOKED = """(k.revoked_at is not null
+    or cardinality(k.lineage) > (select count(*) from token a where a.id = any(k.lineage) and a.revoked_at is null)
+    or cardinality(k.issuers) > (select count(*) from member a where a.id = any(k.issuers)
+        and (a.id = k.member_id or (a.role = 'admin' and not a.suspended and a.origin <> 'former'))))"""
 _SELECT = f"""select k.id, k.kind, k.digest, k.tenant_id, k.member_id, k.scopes, k.expires_at, k.issuers, k.lineage,
-                     {_IS_REVOKED} as is_revoked, m.actor, m.role, m.is_agent, m.suspended
+                     {_IS_REVOKED} as is_revoked, m.actor, m.role, m.is_agent, m.suspended, m.origin
               from token k join member m on m.id = k.member_id"""
 
 
@@ -84,6 +88,10 @@ async def issue(
             )
         if kind == "client" and not member["is_agent"]:
             raise invalid(f"{member['actor']} is a person, and client credentials are for agents.", "Name an agent.")
+        if member["origin"] == "former":
+            raise invalid(f"{member['actor']} is no longer in a mapped group.", "Add them as a member first.")
+        if issuer and member["origin"] == "group":
+            life = min(life, GROUP_MEMBER_LIFE)
         issued = Issued(f"tok_{secrets.token_hex(8)}", new_secret(_PREFIXES[kind]), life)
         await transaction.fetch(
             """insert into token (id, tenant_id, member_id, kind, digest, scopes, label, expires_at, issuers, lineage)
@@ -113,12 +121,14 @@ async def listing(control: Control, tenant_id: UUID | None, actor: str | None = 
     return [dict(row) for row in rows]
 
 
-async def revoke(control: Control, token_or_id: str) -> str:
-    """Returns the token's id."""
+async def revoke(control: Control, token_or_id: str, tenant_id: UUID | None = None) -> str:
+    """Returns the token's id. Doing it again writes nothing, since each write empties the tenant's caches."""
     given = token_or_id.strip()
     token_id: str | None = await control.value(
-        "update token set revoked_at = coalesce(revoked_at, now()) where id = $1 or digest = $2 returning id",
-        *(given if given.startswith("tok_") else None, digest(given)),
+        """with found as (select id from token where (id = $1 or digest = $2) and tenant_id = coalesce($3, tenant_id)),
+                revoked as (update token set revoked_at = now() where id in (table found) and revoked_at is null)
+           table found""",
+        *(given if given.startswith("tok_") else None, digest(given), tenant_id),
     )
     if token_id is None:
         raise Failure(Code.NOT_FOUND, "There is no such token.", "See the ids in `gatepost token list`.")

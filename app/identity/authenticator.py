@@ -17,6 +17,7 @@ from app.identity import bearer, memberships
 from app.identity.cache import Cache
 from app.identity.person import Person, PersonVerifier, scopes_in
 from app.identity.standing import Standing
+from app.identity.turns import Turns
 
 # Unknown tokens share one query this often, so a flood of guesses cannot load the database or lock anyone out.
 _LOOKUP_PAUSE = 0.02
@@ -35,7 +36,7 @@ class Authenticator:
         self._cache = Cache(control, feed, events)
         self._lookups = Batcher(self._look_up, pause=_LOOKUP_PAUSE)
         self._resolving: dict[bytes, asyncio.Task[Standing | Unauthenticated]] = {}
-        self._resolvers = asyncio.Semaphore(2)
+        self._resolvers = Turns(total=2, each=1)
         self._used: set[str] = set()
 
     async def authenticate(self, header: str | None) -> Caller:
@@ -97,7 +98,7 @@ class Authenticator:
             claims = await jwts.claims(token)
             if digest not in self._resolving:
                 person, scopes = jwts.person(claims), scopes_in(claims)
-                self._resolving[digest] = detach(self._resolve(digest, person, scopes, float(claims["exp"])))
+                self._resolving[digest] = detach(self._resolve(digest, person, scopes, claims["exp"]))
         outcome = await asyncio.shield(self._resolving[digest])
         if isinstance(outcome, Unauthenticated):
             raise outcome.with_traceback(None)
@@ -107,7 +108,7 @@ class Authenticator:
         self, digest: bytes, person: Person, scopes: frozenset[Scope], expires_at: float
     ) -> Standing | Unauthenticated:
         try:
-            async with self._resolvers:
+            async with self._resolvers.take(person.subject):
                 read_at = self._cache.version
                 membership = memberships.the_only(await memberships.find(self._control, person), person)
                 member_id = await memberships.enter(self._control, person, membership)
@@ -117,6 +118,8 @@ class Authenticator:
         except Unauthenticated as refused:
             return refused
         except Failure as failure:
+            if failure.code is Code.BUSY:
+                raise
             return Unauthenticated("malformed", f"The JWT's claims cannot be used. {failure}")
         finally:
             asyncio.get_running_loop().call_later(_JWT_PAUSE, self._resolving.pop, digest)

@@ -66,7 +66,8 @@ class Cache:
 
     def _forget_credentials(self, tenant_id: UUID) -> None:
         for digest in self._digests.pop(tenant_id, ()):
-            del self._standings[digest]
+            # A JWT that has come to mean another tenant is listed under both.
+            self._standings.pop(digest, None)
 
     def _forget_everything(self) -> None:
         self.version += 1

@@ -3,7 +3,9 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx2
 import jwt
@@ -24,7 +26,6 @@ _UNKNOWN_KEY_SECONDS = 10
 _RETRY_SECONDS = 2
 _CLOCK_SKEW_SECONDS = 30
 _MAX_BYTES = 1_000_000
-_DOCUMENTS = ("openid-configuration", "oauth-authorization-server")
 _REASONS: dict[type[Exception], tuple[str, str]] = {
     jwt.ExpiredSignatureError: ("expired", "has expired. Sign in again."),
     jwt.ImmatureSignatureError: ("not_yet_valid", "is not valid yet. Check the clocks."),
@@ -64,7 +65,7 @@ class Issuer:
             if header.get("alg") not in ALGORITHMS:
                 raise jwt.InvalidAlgorithmError
             issuer = (await self.metadata())["issuer"]
-            return jwt.decode(
+            claims = jwt.decode(
                 token,
                 await self._key(header.get("kid"), header["alg"]),
                 ALGORITHMS,
@@ -73,17 +74,32 @@ class Issuer:
                 issuer=issuer,
                 leeway=_CLOCK_SKEW_SECONDS,
             )
-        except (jwt.PyJWTError, TypeError, ValueError, OverflowError) as error:
+            return claims | {name: float(claims[name]) for name in ("exp", "iat") if name in claims}
+        except (jwt.PyJWTError, TypeError, ValueError, OverflowError, RecursionError) as error:
             reason, text = _REASONS.get(type(error), ("malformed", "is malformed. Send the whole access token."))
             raise Unauthenticated(reason, f"The JWT {text}") from None
 
     def person(self, claims: Json) -> Person:
         return Person.from_claims(claims, self._settings)
 
+    def endpoint(self, metadata: Json, name: str) -> str:
+        url = metadata.get(name)
+        if not (isinstance(url, str) and is_secure(url, allow_http=self._settings.allow_http_issuers)):
+            raise FetchFailed(f"its discovery document has no HTTPS address as {name}")
+        return url
+
     async def call(self, method: str, url: str, **options: Any) -> Json:
-        if not is_secure(url, allow_http=self._settings.allow_http_issuers):
-            raise FetchFailed("it names an endpoint that is not HTTPS")
         return await fetch_json(self._http, method, url, max_bytes=_MAX_BYTES, **options)
+
+    async def fetch(self) -> tuple[Json, list[Json]]:
+        """Its discovery document and signing keys as they are now. Raises FetchFailed."""
+        metadata = await self._discover()
+        if str(metadata.get("issuer")).rstrip("/") != self._url:
+            raise FetchFailed("its discovery document names another issuer")
+        listed = (await self.call("GET", self.endpoint(metadata, "jwks_uri"))).get("keys")
+        if not (keys := list(filter(_can_sign, listed if isinstance(listed, list) else ()))):
+            raise FetchFailed("it lists no asymmetric signing keys")
+        return metadata, keys
 
     async def _key(self, key_id: str | None, algorithm: str) -> jwt.PyJWK:
         if not self._find(key_id):
@@ -109,21 +125,23 @@ class Issuer:
 
     async def _refresh(self) -> None:
         try:
-            metadata = await self._discover()
-            keys = (await self.call("GET", str(metadata.get("jwks_uri")))).get("keys")
-            if not isinstance(keys, list):
-                raise FetchFailed("it lists no keys")
-            self._keys = [key for key in keys if isinstance(key, dict) and key.get("use", "sig") == "sig"]
-            self._metadata, self._fetched_at = metadata, time.monotonic()
+            self._metadata, self._keys = await self.fetch()
+            self._fetched_at = time.monotonic()
         except FetchFailed as failed:
             log.error("issuer unavailable", issuer=self._url, cause=str(failed))
         self._tried_at = time.monotonic()
 
     async def _discover(self) -> Json:
+        """OIDC puts its document after the issuer's path, and RFC 8414 before it."""
         try:
-            metadata = await self.call("GET", f"{self._url}/.well-known/{_DOCUMENTS[0]}")
+            return await self.call("GET", f"{self._url}/.well-known/openid-configuration")
         except FetchFailed:
-            metadata = await self.call("GET", f"{self._url}/.well-known/{_DOCUMENTS[1]}")
-        if str(metadata.get("issuer")).rstrip("/") != self._url:
-            raise FetchFailed("its discovery document names another issuer")
-        return metadata
+            parts = urlsplit(self._url)
+            with suppress(FetchFailed):
+                path = f"/.well-known/oauth-authorization-server{parts.path}"
+                return await self.call("GET", parts._replace(path=path).geturl())
+            raise
+
+
+def _can_sign(key: object) -> bool:
+    return isinstance(key, dict) and key.get("use", "sig") == "sig" and key.get("kty") in ("RSA", "EC", "OKP")

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 from uuid import UUID
 
-from app.control import members
+from app.control import groups, members
 from app.control.database import Control, Row
 from app.core.errors import Unauthenticated
 from app.core.model import ROLE_SCOPES, Role
 from app.identity.person import Person
 
+_BY_GROUP = frozenset({"group", "former"})
 _MEMBERS = """
 select m.id, m.tenant_id, t.name as tenant, m.actor, m.role, m.origin, i.subject is not null as is_tied
 from member m join tenant t on t.id = m.tenant_id
@@ -17,6 +18,10 @@ where m.id in (select member_id from member_identity where issuer = $1 and subje
                union select id from member where actor = any($3))
   and (i.subject is null or i.subject = $2)
 order by m.created_at"""
+_OUTDATED = """
+select i.tenant_id, t.name as tenant, i.member_id
+from member_identity i join member_groups held using (member_id) join tenant t on t.id = i.tenant_id
+where i.issuer = $1 and i.subject = $2 and (held.as_of < $4 or (held.as_of = $4 and held.names <> $3))"""
 _MAPPINGS = """select t.id as tenant_id, t.name as tenant, role
                from group_mapping g join tenant t on t.id = g.tenant_id where g.name = any($1)"""
 
@@ -34,6 +39,11 @@ class Membership(NamedTuple):
 
 
 async def find(control: Control, person: Person) -> list[Membership]:
+    """Also takes the provider's word on their groups, which ends what they held through one that they have left."""
+    for row in await control.fetch(_OUTDATED, person.issuer, person.subject, person.groups, person.issued_at):
+        # A token for one tenant may list only the groups that matter there.
+        if person.tenants is None or row["tenant"] in person.tenants:
+            await groups.note(control, row["tenant_id"], row["member_id"], person.groups, person.issued_at)
     mappings = sorted(await control.fetch(_MAPPINGS, person.groups), key=lambda row: len(ROLE_SCOPES[row["role"]]))
     mapped = {row["tenant_id"]: row for row in mappings}
     rows = await control.fetch(_MEMBERS, person.issuer, person.subject, person.actors)
@@ -44,7 +54,8 @@ async def find(control: Control, person: Person) -> list[Membership]:
     new = [mapped[tenant_id] for tenant_id in mapped.keys() - {row["tenant_id"] for row in rows}]
     found += [Membership(row["tenant_id"], row["tenant"], person.name, row["role"]) for row in new]
     found = [each for each in found if person.tenants is None or each.tenant in person.tenants]
-    if found and all(each.is_invitation for each in found):
+    # Only a first membership needs no accepting. Losing a group must not drop somebody into a stranger's tenant.
+    if found and len(found) == len(rows) and all(each.is_invitation for each in found):
         found[0] = found[0]._replace(is_invitation=False)
     return found
 
@@ -59,6 +70,10 @@ def the_only(found: list[Membership], person: Person) -> Membership:
         raise Unauthenticated(
             "several_tenants", f"{text} Use a token with a tenant claim, or a personal one.", status=403
         )
+    if found:
+        names = ", ".join(sorted(each.tenant for each in found))
+        text = f"{person.name} is invited to {names}. To accept, POST to /oauth/invitations/TENANT with this JWT."
+        raise Unauthenticated("not_a_member", text, status=403)
     where = "any tenant" if person.tenants is None else f"the tenant that the token names ({', '.join(person.tenants)})"
     hint = "Ask an admin to add you." + ("" if person.email else " The token has no verified email address.")
     raise Unauthenticated("not_a_member", f"{person.name[:254]} is not a member of {where}. {hint}", status=403)
@@ -74,7 +89,8 @@ async def enter(control: Control, person: Person, membership: Membership) -> UUI
             await members.add_if_missing(
                 transaction, tenant_id, actor, role, is_agent=person.is_service, origin="group"
             )
-        member_id: UUID = (await members.find(transaction, tenant_id, actor))["id"]
+        member = await members.find(transaction, tenant_id, actor)
+        member_id: UUID = member["id"]
         tie = (tenant_id, member_id, person.issuer, person.subject)
         await transaction.fetch("insert into member_identity values ($1, $2, $3, $4) on conflict do nothing", *tie)
         owner = "select subject from member_identity where member_id = $1 and issuer = $2"
@@ -82,17 +98,15 @@ async def enter(control: Control, person: Person, membership: Membership) -> UUI
             text = f"The member {actor} belongs to another account. Ask an admin to remove it, then sign in again."
             raise Unauthenticated("not_a_member", text, status=403)
         await transaction.fetch("update member set origin = 'added' where id = $1 and origin = 'invited'", member_id)
-        await transaction.fetch(
-            "update member set role = $2 where id = $1 and origin = 'group' and role <> $2", member_id, role
-        )
+        if member["origin"] in _BY_GROUP:
+            await groups.note(transaction, tenant_id, member_id, person.groups, person.issued_at)
     return member_id
 
 
 def _membership(row: Row, mapping: Row | None, person: Person) -> Membership | None:
-    if row["origin"] == "group" and not mapping:
+    if (row["origin"] in _BY_GROUP and not mapping) or (row["origin"] == "former" and row["is_tied"]):
         return None
-    role = mapping["role"] if mapping and row["origin"] == "group" else row["role"]
     # The provider's own word, by a claim or a group, is as good as the person's.
     is_invitation = row["origin"] == "invited" and not mapping and person.tenants is None
-    is_settled = row["is_tied"] and row["origin"] != "invited" and role == row["role"]
-    return Membership(row["tenant_id"], row["tenant"], row["actor"], role, row["id"], is_invitation, is_settled)
+    is_settled = row["is_tied"] and row["origin"] != "invited"
+    return Membership(row["tenant_id"], row["tenant"], row["actor"], row["role"], row["id"], is_invitation, is_settled)

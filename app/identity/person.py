@@ -1,5 +1,6 @@
 """Who a JWT says somebody is, whichever provider wrote its claims."""
 
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -20,13 +21,16 @@ class Person(NamedTuple):
     tenants: Sequence[str] | None
     """What the tenant claim names, if there is one."""
     is_service: bool = False
+    issued_at: float = 0
 
     @classmethod
     def from_claims(cls, claims: Json, settings: Settings) -> Self:
         is_entra, is_okta = "tid" in claims, "cid" in claims
         subject = (is_entra and claims.get("oid")) or (is_okta and claims.get("uid")) or claims["sub"]
         email = _claim(claims, settings.jwt_email_claim)
-        verified = claims.get("xms_edov") if is_entra else _claim(claims, f"{settings.jwt_email_claim}_verified")
+        verified = _claim(claims, f"{settings.jwt_email_claim}_verified")
+        if is_entra and settings.jwt_email_claim == "email":
+            verified = claims.get("xms_edov", verified)
         named = _claim(claims, settings.jwt_tenant_claim) if settings.jwt_tenant_claim else None
         return cls(
             issuer=claims["iss"].rstrip("/"),
@@ -36,6 +40,7 @@ class Person(NamedTuple):
             groups=_strings(_claim(claims, settings.jwt_groups_claim)),
             tenants=None if named is None else [fold(name) for name in _strings(named)],
             is_service=_is_service(claims),
+            issued_at=claims.get("iat") or time.time(),
         )
 
     @property

@@ -58,4 +58,6 @@ def _suspension(row: Row, tenant: Tenant) -> tuple[str, str] | None:
         return "suspended", "The token's tenant is suspended. Ask an operator to resume it."
     if row["suspended"]:
         return "suspended", "The token's member is suspended. Ask a tenant admin."
+    if row["origin"] == "former":
+        return "revoked", "The token's member is no longer in a group that leads into this tenant."
     return None

@@ -26,10 +26,13 @@ async def authorize(request: Request) -> Response:
     base_url, client_id = site.base_url(request), asked.get("client_id", "")
     _check_request(asked, base_url)
     visitor = await site.sessions.visitor(request)
-    # A document is fetched only for somebody who has signed in.
-    if not visitor.caller and clients.is_document(client_id):
+    if not clients.is_document(client_id):
+        client = await clients.stored(site.control, client_id)
+    elif visitor.caller:
+        async with site.document_turns.take(visitor.caller.tenant.name):
+            client = await clients.current(site.control, client_id)
+    else:  # A stranger cannot make the gateway fetch anything.
         return to_sign_in(request, visitor)
-    client = await clients.current(site.control, client_id)
     redirect_uri = _redirect_uri(client, asked.get("redirect_uri"))
     if not (caller := visitor.caller):
         return to_sign_in(request, visitor)
@@ -60,8 +63,11 @@ async def authorize(request: Request) -> Response:
     return redirect(f"{redirect_uri}{'&' if '?' in redirect_uri else '?'}{urlencode(answer)}")
 
 
-def check_resource(given: QueryParams, base_url: str) -> None:
+def check_parameters(given: QueryParams, base_url: str) -> None:
     """Tokens are good at this gateway alone, so it issues none for another resource (RFC 8707)."""
+    names = [name for name, _ in given.multi_items() if name != "resource"]
+    if len(names) > len(set(names)):
+        raise OAuthError("invalid_request", "A parameter is given twice.", "Send each once.")
     if any(each.rstrip("/").lower() not in {base_url, f"{base_url}/mcp"} for each in given.getlist("resource") if each):
         raise OAuthError("invalid_target", "The client asks for another resource.", f"Connect it to {base_url}/mcp.")
 
@@ -73,7 +79,7 @@ def _check_request(asked: QueryParams, base_url: str) -> None:
         r"[\w-]{43}", asked.get("code_challenge", ""), re.ASCII
     ):
         raise OAuthError("invalid_request", "The client must use PKCE, with code_challenge_method=S256.")
-    check_resource(asked, base_url)
+    check_parameters(asked, base_url)
 
 
 def _redirect_uri(client: Client, asked: str | None) -> str:

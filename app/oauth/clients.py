@@ -41,14 +41,17 @@ async def register(control: Control, metadata: Json, address: str) -> Json:
     if method not in AUTH_METHODS:
         raise OAuthError("invalid_client_metadata", "That token_endpoint_auth_method is not supported.", "Use none.")
     secret = None if method == "none" else tokens.new_secret("gps")
-    if not await control.row(
-        f"""insert into oauth_client ({_COLUMNS}, registered_from) select $1, $2, $3, $4, $5
-            where (select count(*) from oauth_client
-                   where registered_from = $5 and created_at > now() - interval '1 minute') < $6
-            returning id""",
-        *(client.id, client.name, client.redirect_uris, secret and tokens.digest(secret)),
-        *(address, REGISTRATIONS_A_MINUTE),
-    ):
+    async with control.transaction() as transaction:
+        await transaction.lock(f"register {address}")
+        is_registered = await transaction.row(
+            f"""insert into oauth_client ({_COLUMNS}, registered_from) select $1, $2, $3, $4, $5
+                where (select count(*) from oauth_client
+                       where registered_from = $5 and created_at > now() - interval '1 minute') < $6
+                returning id""",
+            *(client.id, client.name, client.redirect_uris, secret and tokens.digest(secret)),
+            *(address, REGISTRATIONS_A_MINUTE),
+        )
+    if not is_registered:
         raise OAuthError("temporarily_unavailable", "Too many clients registered from here.", "Try again in a minute.")
     return {
         "client_id": client.id,

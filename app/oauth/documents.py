@@ -34,6 +34,8 @@ async def fetch_document(
     try:
         target = httpx2.URL(url)
         host = target.raw_host.decode()
+        if not 0 < (target.port or 443) < 2**16:
+            raise FetchFailed("its port does not exist")
         async with asyncio.timeout(FETCH_SECONDS):
             found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, httpx2.InvalidURL, ValueError):

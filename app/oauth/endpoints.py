@@ -9,14 +9,15 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from app.control.names import fold
 from app.core.codec import Json, loads
-from app.core.errors import Code, Failure, Unauthenticated, not_found
+from app.core.errors import Code, ControlUnavailable, Failure, Unauthenticated, not_found
 from app.core.model import Scope, own_scopes
 from app.core.settings import Settings
 from app.identity import bearer, memberships
 from app.identity.discovery import RESOURCE_METADATA_PATH, resource_metadata
 from app.oauth import clients
-from app.oauth.authorize import authorize, check_resource
+from app.oauth.authorize import authorize, check_parameters
 from app.oauth.clients import Client
 from app.oauth.errors import OAuthError
 from app.oauth.grants import Grants
@@ -25,6 +26,7 @@ from app.web.requests import read_body, read_form
 from app.web.site import site_of
 
 _GRANT_TYPES = ("authorization_code", "refresh_token", "client_credentials")
+_NO_STORE = {"cache-control": "no-store"}
 
 
 def routes(settings: Settings) -> list[Route]:
@@ -47,19 +49,30 @@ def routes(settings: Settings) -> list[Route]:
 
 def _json(path: str, handle: Callable[[Request], Awaitable[Json]], method: str = "POST", status: int = 200) -> Route:
     async def endpoint(request: Request) -> Response:
-        headers = {"cache-control": "no-store"}
         try:
-            return JSONResponse(await handle(request), status, headers)
+            return JSONResponse(await handle(request), status, _NO_STORE)
         except Unauthenticated as refused:
             await site_of(request).record_refusal(request, refused)
-            error, description, failed = "invalid_client", refused.message, refused.status
+            error = "invalid_token" if handle is _accept_invitation else "invalid_client"
+            return _refusal(refused.status, error, refused.message)
+        except OAuthError as failure:
+            return _refusal(401 if failure.error == "invalid_client" else status_of(failure), failure.error, failure)
         except Failure as failure:
-            error = failure.error if isinstance(failure, OAuthError) else "invalid_request"
-            description, failed = str(failure), 401 if error == "invalid_client" else status_of(failure)
-        headers |= {401: {"www-authenticate": 'Basic realm="gatepost"'}, 429: {"retry-after": "60"}}.get(failed, {})
-        return JSONResponse({"error": error, "error_description": description}, failed, headers)
+            return _refusal(status_of(failure), "invalid_request", failure)
+        except ControlUnavailable:
+            return _refusal(503, "server_error", "The gateway cannot reach its control database. Try again shortly.")
 
     return Route(path, endpoint, methods=[method])
+
+
+def _refusal(status: int, error: str, description: object) -> Response:
+    headers = dict(_NO_STORE)
+    if status == 401:
+        headers["www-authenticate"] = f'{"Bearer" if error == "invalid_token" else "Basic"} realm="gatepost"'
+    elif status in {429, 503}:
+        # On most other errors, a client throws its tokens away.
+        error, headers["retry-after"] = "temporarily_unavailable", "60" if status == 429 else "2"
+    return JSONResponse({"error": error, "error_description": str(description)}, status, headers)
 
 
 async def _resource(request: Request) -> Json:
@@ -94,13 +107,13 @@ async def _register(request: Request) -> Json:
         metadata = None
     if not isinstance(metadata, dict):
         raise OAuthError("invalid_client_metadata", "The body is not a JSON object.", "Send RFC 7591 metadata.")
-    return await clients.register(site.control, metadata, site.address(request))
+    return await clients.register(site.control, metadata, site.network(request))
 
 
 async def _token(request: Request) -> Json:
     site, form = site_of(request), await read_form(request)
     grants, scopes = Grants(site.control, site.authenticator), own_scopes(form.get("scope", "").split())
-    check_resource(form, site.base_url(request))
+    check_parameters(form, site.base_url(request))
     match form.get("grant_type"):
         case "authorization_code":
             code, verifier = form.get("code", ""), form.get("code_verifier", "")
@@ -114,10 +127,11 @@ async def _token(request: Request) -> Json:
 
 async def _revoke(request: Request) -> Json:
     site, form = site_of(request), await read_form(request)
-    client_id, _ = _credentials(request, form)
-    if not client_id.startswith("tok_"):
-        await _client(request, form)
-    await Grants(site.control, site.authenticator).revoke(client_id, form.get("token", ""))
+    grants, (client_id, secret) = Grants(site.control, site.authenticator), _credentials(request, form)
+    await (grants.agent(client_id, secret) if client_id.startswith("tok_") else _client(request, form))
+    if not form.get("token"):
+        raise OAuthError("invalid_request", "The token parameter is missing.", "Send the token to revoke.")
+    await grants.revoke(client_id, form["token"])
     return {}
 
 
@@ -128,7 +142,7 @@ async def _accept_invitation(request: Request) -> Json:
     _, token = bearer.split(request.headers.get("authorization"))
     person = site.jwt_issuer.person(await site.jwt_issuer.claims(token))
     for membership in await memberships.find(site.control, person):
-        if membership.tenant == tenant:
+        if membership.tenant == fold(tenant):
             await memberships.enter(site.control, person, membership)
             return {"tenant": tenant, "actor": membership.actor}
     raise not_found("invitation from", tenant, "Ask one of its admins to add you.")

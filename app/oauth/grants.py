@@ -40,6 +40,7 @@ class Grants(NamedTuple):
         """Returns the authorization code."""
         code = tokens.new_secret("gpa")
         async with self.control.transaction() as transaction:
+            await _check_pace(transaction, caller, "grant")
             grant = await tokens.issue(
                 transaction, caller.tenant.id, caller.actor, "grant", scopes, GRANT_LIFE, client.name, caller
             )
@@ -65,10 +66,13 @@ class Grants(NamedTuple):
         return await self._trade(await self._find(client, token, is_code=False), scopes)
 
     async def for_agent(self, client_id: str, secret: str, scopes: frozenset[Scope]) -> Json:
+        return await self._access(self.control, await self.agent(client_id, secret), scopes)
+
+    async def agent(self, client_id: str, secret: str) -> Caller:
         caller = (await self.authenticator.standing(tokens.digest(secret))).admitted()
         if not secret.startswith("gps_") or caller.credential != client_id:
             raise Unauthenticated("unknown", "The client id and secret do not belong together.")
-        return await self._access(self.control, caller, scopes)
+        return caller
 
     async def revoke(self, client_id: str, token: str) -> None:
         """Either kind of token ends the whole grant. An agent's access token has none, and ends alone."""
@@ -114,13 +118,7 @@ class Grants(NamedTuple):
     async def _access(self, control: Control, caller: Caller, asked: frozenset[Scope]) -> Json:
         if not (scopes := caller.scopes & asked if asked else caller.scopes):
             raise OAuthError("invalid_scope", "None of those scopes was granted.", "Leave scope out.")
-        recent = await control.value(
-            """select count(*) from token where tenant_id = $1 and member_id = $2 and kind = 'access'
-               and $3 = any(lineage) and created_at > now() - interval '1 minute'""",
-            *(caller.tenant.id, caller.member_id, caller.credential),
-        )
-        if recent >= _MAX_ISSUED_A_MINUTE:
-            raise OAuthError("temporarily_unavailable", "Too many tokens were issued.", "Use each until it expires.")
+        await _check_pace(control, caller, "access")
         issued = await tokens.issue(control, caller.tenant.id, caller.actor, "access", scopes, ACCESS_LIFE, "", caller)
         return {
             "access_token": issued.secret,
@@ -128,6 +126,13 @@ class Grants(NamedTuple):
             "expires_in": int(issued.life.total_seconds()),
             "scope": " ".join(sorted(scopes)),
         }
+
+
+async def _check_pace(control: Control, caller: Caller, kind: tokens.Kind) -> None:
+    recent = "select count(*) from token where member_id = $1 and kind = $2 and created_at > now() - interval '1 min'"
+    if await control.value(recent, caller.member_id, kind) >= _MAX_ISSUED_A_MINUTE:
+        hint = "Try again in a minute, and use each until it expires."
+        raise OAuthError("temporarily_unavailable", "Too many tokens were issued to this member.", hint)
 
 
 async def expire(control: Control) -> None:

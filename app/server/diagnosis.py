@@ -1,4 +1,4 @@
-"""Checks of the settings, the control database and each tenant's databases. They change no stored data."""
+"""Checks of the settings, the issuers, the control database and each tenant's databases. They change no stored data."""
 
 import asyncio
 import difflib
@@ -13,19 +13,25 @@ from dotenv import dotenv_values
 from app.control import secrets, tenants
 from app.control.database import POOL_SIZE, QUERY_SECONDS, Control, connect_to_control
 from app.control.migrate import MIGRATIONS, migrate
+from app.core.clients import DEFAULT_URL
 from app.core.errors import ControlUnavailable, Failure
 from app.core.model import Database, Tenant
-from app.core.settings import LOOPBACK_HOSTS, Settings
+from app.core.settings import LOOPBACK_HOSTS, Settings, is_secure
+from app.identity.fetching import FetchFailed
+from app.identity.issuer import Issuer
 from app.server.findings import Finding
 from app.server.storage import open_control, with_storage
 from app.server.telemetry import require_exporter
 from app.tenantdb import registration
+from app.transport.origins import host_name
+from app.web.oidc import CALLBACK_PATH
 
 NOTIFY_SECONDS = 5
 _SETTINGS, _CONTROL = "settings", "control database"
 _OLDEST_POSTGRES = 14
 _DATABASES_AT_ONCE = 10
 _DATABASE_SECONDS = 30
+_SIGN_IN_ENDPOINTS = ("authorization_endpoint", "token_endpoint")
 _NO_POOLER = "Connect directly, or through a pooler in session mode."
 
 
@@ -44,6 +50,7 @@ def check_settings(settings: Settings) -> Iterator[Finding]:
     if public.scheme == "https" and not settings.trusted_proxies:
         message = "No proxy is trusted, so the audit log will give the proxy's address for every client."
         yield Finding("warning", _SETTINGS, message, "Set GATEPOST_TRUSTED_PROXIES to the proxy's address or network.")
+    yield from _check_oauth(settings)
     if len(settings.secret_key) > 1:
         message = "GATEPOST_SECRET_KEY holds several keys, so a rotation is unfinished."
         yield Finding("warning", _SETTINGS, message, "Follow the key rotation steps in docs/operations.md.")
@@ -52,6 +59,38 @@ def check_settings(settings: Settings) -> Iterator[Finding]:
             require_exporter()
         except Failure as failure:
             yield Finding.of(_SETTINGS, failure)
+
+
+def _check_oauth(settings: Settings) -> Iterator[Finding]:
+    public_url = settings.public_url
+    if public_url and settings.offers_oauth and not is_secure(public_url):
+        yield Finding("problem", _SETTINGS, "OAuth needs HTTPS.", "Make GATEPOST_PUBLIC_URL an https:// address.")
+    if public_url and urlsplit(public_url).hostname in map(host_name, settings.token_only_hosts):
+        message = "The public host is token-only, so nobody can sign in or open the console."
+        yield Finding("problem", _SETTINGS, message, "Give GATEPOST_TOKEN_ONLY_HOSTS a second name for the gateway.")
+    if settings.oidc_client_id in settings.jwt_audience:
+        message = "GATEPOST_JWT_AUDIENCE includes the OIDC client's id, so its ID tokens pass as access tokens."
+        yield Finding("warning", _SETTINGS, message, "Give the gateway's API an audience of its own.")
+
+
+async def check_issuers(settings: Settings) -> AsyncIterator[Finding]:
+    callback = f"{settings.public_url or DEFAULT_URL}{CALLBACK_PATH}"
+    for name, url, endpoints, reminder in (
+        ("JWT", settings.jwt_issuer, (), f"Tokens need the audience {' or '.join(settings.jwt_audience)}."),
+        ("OIDC", settings.oidc_issuer, _SIGN_IN_ENDPOINTS, f"Its client must allow the redirect {callback}."),
+    ):
+        if not url:
+            continue
+        subject, issuer = f"{name} issuer", Issuer(url, (), settings)
+        try:
+            metadata, keys = await issuer.fetch()
+            for endpoint in endpoints:
+                issuer.endpoint(metadata, endpoint)
+        except FetchFailed as failed:
+            fix = f"Set GATEPOST_{name}_ISSUER to the `iss` of its tokens, and check that this machine can reach it."
+            yield Finding("problem", subject, f"{url} cannot be used: {failed}.", fix)
+        else:
+            yield Finding("ok", subject, f"{url} answers. Signing keys: {len(keys)}. {reminder}")
 
 
 async def check_storage(settings: Settings) -> AsyncIterator[Finding]:

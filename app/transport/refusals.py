@@ -50,7 +50,9 @@ class Refusals:
 
         data: Json = {"error": "unauthenticated", "reason": error.reason}
         # A client with no token yet is asking how to sign in, not guessing.
-        if error.reason == "missing" or self._within(source, FAILURES_PER_ADDRESS):
+        # And only a 401 makes an OAuth client refresh, so a neighbour's guesses must not turn an expiry into a 429.
+        allowance = (source, "expiries") if error.reason == "expired" else source
+        if error.reason == "missing" or self._within(allowance, FAILURES_PER_ADDRESS):
             if is_recorded or error.reason != "missing":
                 log.warning("authentication failed", reason=error.reason, address=address, request_id=request_id)
             return ProtocolError(UNAUTHENTICATED, error.message, data, status=error.status)

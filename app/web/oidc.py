@@ -40,7 +40,11 @@ class SingleSignOn:
     async def start(self, next_path: str) -> str:
         verifier, nonce = secrets.token_urlsafe(32), secrets.token_urlsafe(16)
         state = dumps([time.time() + _STATE_SECONDS, verifier, nonce, next_path])
-        url = URL((await self._issuer.metadata())["authorization_endpoint"]).include_query_params(
+        try:
+            endpoint = self._issuer.endpoint(await self._issuer.metadata(), "authorization_endpoint")
+        except FetchFailed as failed:
+            raise _failed(str(failed)) from None
+        url = URL(endpoint).include_query_params(
             response_type="code",
             client_id=self._settings.oidc_client_id,
             redirect_uri=self._callback,
@@ -74,16 +78,19 @@ class SingleSignOn:
         form = {"grant_type": "authorization_code", "code": code, "redirect_uri": self._callback}
         form |= {"code_verifier": verifier, "client_id": client_id}
         basic = (quote_plus(client_id), quote_plus(secret)) if secret else None
-        if secret and "client_secret_basic" not in metadata.get(
-            "token_endpoint_auth_methods_supported", ["client_secret_basic"]
-        ):
+        methods = metadata.get("token_endpoint_auth_methods_supported")
+        if secret and isinstance(methods, list) and "client_secret_basic" not in methods:
             form["client_secret"], basic = secret, None
-        issued = await self._issuer.call("POST", str(metadata.get("token_endpoint")), data=form, auth=basic)
+        issued = await self._issuer.call(
+            "POST", self._issuer.endpoint(metadata, "token_endpoint"), data=form, auth=basic
+        )
         claims = await self._issuer.claims(str(issued.get("id_token")))
         if claims.get("nonce") != nonce:
             raise _failed("its ID token belongs to another sign-in")
-        # Many providers keep the email address out of the ID token.
-        if not self._issuer.person(claims).email and (url := metadata.get("userinfo_endpoint")):
+        # Many providers keep the email address or the groups out of the ID token.
+        person = self._issuer.person(claims)
+        if not (person.email and person.groups) and metadata.get("userinfo_endpoint"):
+            url = self._issuer.endpoint(metadata, "userinfo_endpoint")
             more = await self._issuer.call(
                 "GET", url, headers={"authorization": f"Bearer {issued.get('access_token')}"}
             )

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -25,6 +26,7 @@ from app.web.requests import MAX_FORM_BYTES, read_form
 Kind = Literal["token", "person", "operator"]
 
 LIFE = timedelta(hours=12)
+_COOKIE = re.compile(r"gpb_[A-Za-z0-9_-]{43}")
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,12 @@ class Sessions:
         # The prefix keeps a neighbouring subdomain from planting a cookie.
         self._cookie = "__Host-gatepost" if is_https else "gatepost"
 
+    def through(self, control: Control) -> "Sessions":
+        return Sessions(control, self._authenticator, is_https=self._is_https)
+
     async def visitor(self, request: Request) -> Visitor:
         """Somebody who is not signed in gets a cookie too, so that the sign-in form has a CSRF token."""
-        if not (cookie := request.cookies.get(self._cookie)):
+        if not _COOKIE.fullmatch(cookie := request.cookies.get(self._cookie, "")):
             return Visitor(tokens.new_secret("gpb"))
         row = await self._control.row(
             "select * from browser_session where digest = $1 and expires_at > now()", tokens.digest(cookie)

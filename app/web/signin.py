@@ -22,7 +22,9 @@ _OWN_PAGE = re.compile(r"/(console|oauth/authorize)([/?][!-~]*)?")
 
 def to_sign_in(request: Request, visitor: Visitor) -> Response:
     here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
-    query = urlencode({"next": here if request.method == "GET" else HOME})
+    # The consent form is the only one whose address also shows it.
+    can_return = request.method == "GET" or request.url.path == "/oauth/authorize"
+    query = urlencode({"next": here if can_return else HOME})
     return redirect(f"/signin/tenant?{query}" if visitor.person else f"/signin?{query}")
 
 
@@ -63,9 +65,11 @@ async def _start_sso(request: Request) -> Response:
 async def _finish_sso(request: Request) -> Response:
     site = site_of(request)
     visitor = await site.sessions.visitor(request)
-    person, next_path = await SingleSignOn(site, site.base_url(request), visitor.cookie).finish(request.query_params)
+    sso = SingleSignOn(site, site.base_url(request), visitor.cookie)
+    async with site.provider_turns.take(site.network(request)):
+        person, next_path = await sso.finish(request.query_params)
     found = await memberships.find(site.control, person)
-    is_choice = len(found) > 1
+    is_choice = len(found) > 1 or any(each.is_invitation for each in found)
     only = None if is_choice else memberships.the_only(found, person)
     response = redirect(f"/signin/tenant?{urlencode({'next': next_path})}" if is_choice else next_path)
     visitor = await site.sessions.start(response, visitor, "person", person=person)

@@ -1,15 +1,18 @@
 """What every page and OAuth endpoint works with."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from ipaddress import IPv6Address, IPv6Network
 
 from starlette.requests import Request
 
-from app.control.database import Control
+from app.control.database import POOL_SIZE, Control
 from app.core.errors import Unauthenticated
 from app.core.settings import Settings
 from app.identity.authenticator import Authenticator
 from app.identity.issuer import Issuer
+from app.identity.turns import Turns
+from app.web.rationed import Rationed
 from app.web.sessions import Sessions
 
 
@@ -24,8 +27,20 @@ class Site:
     base_url: Callable[[Request], str]
     address: Callable[[Request], str]
     record_refusal: Callable[[Request, Unauthenticated], Awaitable[object]]
+    control_turns: Turns = field(default_factory=lambda: Turns(total=POOL_SIZE // 2, each=2))
+    provider_turns: Turns = field(default_factory=lambda: Turns(total=16, each=4))
+    document_turns: Turns = field(default_factory=lambda: Turns(total=3, each=1))
+
+    def network(self, request: Request) -> str:
+        """Who counts as one party. Whoever has an IPv6 address has the whole /64."""
+        address = self.address(request)
+        if ":" not in address:
+            return address
+        parsed = IPv6Address(address)
+        return str(parsed.ipv4_mapped or IPv6Network((int(parsed), 64), strict=False))
 
 
 def site_of(request: Request) -> Site:
     site: Site = request.app.state.site
-    return site
+    control = Rationed(site.control, site.control_turns, site.network(request))
+    return replace(site, control=control, sessions=site.sessions.through(control))

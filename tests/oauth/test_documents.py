@@ -82,6 +82,11 @@ async def test_redirects_size_and_time_are_capped(server, monkeypatch, path, cau
     assert "/client.json" not in server.seen
 
 
+async def test_a_port_that_does_not_exist_is_refused(server):
+    with pytest.raises(FetchFailed, match="its port"):
+        await server.fetch("https://localhost:99999/client.json")
+
+
 def test_a_documented_client_signs_in(oauth, server, monkeypatch):
     monkeypatch.setattr(clients, "fetch_document", server.fetch)
     with pytest.raises(clients.OAuthError, match="not its own address"):

@@ -1,4 +1,5 @@
 import asyncio
+import os
 import subprocess
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -13,7 +14,7 @@ from mcp.shared.auth import OAuthClientMetadata
 from app.control import members, tokens
 from tests.oauth.flow import register
 from tests.support.client import Caller, http, message
-from tests.support.tools import TOOLS, eventually, free_port, require, run
+from tests.support.tools import TOOLS, eventually, free_port, require, run, tool_path
 from tests.support.web import Visitor, chromium
 
 PERSON = "person@example.com"
@@ -91,6 +92,8 @@ async def test_from_a_bare_url_to_a_query_and_out_again(sso):
     run(tokens.revoke(sso.control, grant["id"]))
     eventually(lambda: Caller(gateway.mcp_url, storage.tokens.access_token).post(message("ping")).status_code == 401, 2)
 
+    for state in ("", "%00", "%ff.%ff", "a.b.c"):
+        assert http.get(f"{gateway.url}/signin/callback?code=x&state={state}").status_code == 400
     stolen = urlsplit(Visitor(gateway).get("/signin/sso").headers["location"]).query
     assert "another browser" in http.get(f"{gateway.url}/signin/callback?code=x&{stolen}").text
 
@@ -100,7 +103,12 @@ async def test_the_conformance_suite_passes_both_scenarios(oauth, tmp_path):
     client_id = register(gateway, redirect_uris=["http://127.0.0.1/callback"]).json()["client_id"]
     options = ["--url", gateway.url, "--client-id", client_id, "--port", str(port), "--resource", gateway.mcp_url]
     suite = await asyncio.create_subprocess_exec(
-        require("conformance"), "authorization", *options, stdout=subprocess.PIPE, cwd=tmp_path
+        require("conformance"),
+        "authorization",
+        *options,
+        stdout=subprocess.PIPE,
+        cwd=tmp_path,
+        env=os.environ | {"PATH": tool_path()},
     )
     try:
         url = await anext(line async for line in suite.stdout if b"/oauth/authorize?" in line)

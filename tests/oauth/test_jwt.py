@@ -1,13 +1,19 @@
 import secrets
 import time
+from types import SimpleNamespace
+from uuid import uuid4
 
 import jwt
 import pytest
 
 from app.control import groups, members
+from app.core import model
 from app.core.errors import Unauthenticated
+from app.core.events import Event, Events
 from app.core.settings import Settings
 from app.identity import issuer as issuer_module
+from app.identity.cache import Cache
+from app.identity.standing import Standing
 from tests.support.client import Caller, http, message
 from tests.support.issuer import AUDIENCE, FakeIssuer
 from tests.support.tools import eventually, run
@@ -175,3 +181,17 @@ def test_connect_prints_the_form_that_fits(oauth):
     settings = oauth.settings | {"GATEPOST_PUBLIC_URL": "https://mcp.example.com"}
     assert "headers" not in oauth.cli("connect", **settings).stdout
     assert "https://tokens.example.com/mcp" in oauth.cli("connect", "--auth", "token", **settings).stdout
+    assert "neither --token" in oauth.cli("connect", "curl", "--auth", "oauth", check=False).stderr
+
+
+def test_a_jwt_that_was_cached_for_two_tenants_does_not_stop_either_being_forgotten():
+    events = Events()
+    cache = Cache(None, SimpleNamespace(is_current=True, on_gap=[]), events)
+    first, second = (
+        Standing(model.Caller(model.Tenant(uuid4(), n), "a", uuid4(), frozenset(), ""), None) for n in "ab"
+    )
+    for digest, standing in ((b"jwt", first), (b"jwt", second), (b"token", second)):
+        cache.keep(digest, standing, cache.version)
+    for standing in (first, second):
+        events.publish(Event(standing.caller.tenant.id, "changed", ""))
+    assert (cache.get(b"jwt"), cache.get(b"token")) == (None, None)

@@ -1,0 +1,25 @@
+"""The control database as pages and OAuth endpoints get it. Anyone can call those, and audit needs the same pool."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from app.control.database import Control, Row
+from app.identity.turns import Turns
+
+
+class Rationed(Control):
+    def __init__(self, whole: Control, turns: Turns, party: str) -> None:
+        super().__init__(whole.dsn, whole.keyring, whole._pool, whole._timeout)
+        self._whole = whole
+        self._turns = turns
+        self._party = party
+
+    async def fetch(self, sql: str, *arguments: object) -> list[Row]:
+        async with self._turns.take(self._party):
+            return await self._whole.fetch(sql, *arguments)
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Any]:
+        async with self._turns.take(self._party), self._whole.transaction() as inside:
+            yield inside
