@@ -11,6 +11,7 @@ from app.core.errors import ControlUnavailable, Failure
 _COMMANDS = {
     "serve": ("serve:serve", "Run the gateway."),
     "stdio": ("stdio:stdio", "Serve one database over stdio, from DATABASE_URL."),
+    "cursor": ("cursor:cursor", "Serve Cursor's agent as MCP tools."),
     "connect": ("connect:connect", "Print a client's configuration."),
     "tenant": ("tenant:commands", "Manage tenants and their limits."),
     "db": ("db:commands", "Manage tenants' databases."),
