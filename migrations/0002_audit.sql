@@ -20,4 +20,10 @@ create table audit (
     primary key (time, id)
 );
 create index on audit (tenant, time, id);
-create index on audit (actor, time, id);
+-- With the tenant in it, an actor who is busy elsewhere is ruled out without reading the table.
+create index on audit (actor, time, id, tenant);
+create index on audit (tenant, tool, time, id);
+create index on audit (tenant, outcome, time, id) where outcome <> 'ok';
+create index on audit (tenant, actor, time) where method = 'authenticate';
+-- Following the log and summing it up go by id.
+create index on audit (id);

@@ -13,6 +13,7 @@ _COMMANDS = {
     "stdio": ("stdio:stdio", "Serve one database over stdio, from DATABASE_URL."),
     "cursor": ("cursor:cursor", "Serve Cursor's agent as MCP tools."),
     "connect": ("connect:connect", "Print a client's configuration."),
+    "console-link": ("console_link:console_link", "Print a one-time operator link to the console."),
     "tenant": ("tenant:commands", "Manage tenants and their limits."),
     "db": ("db:commands", "Manage tenants' databases."),
     "member": ("member:commands", "Manage members and their roles."),

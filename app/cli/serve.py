@@ -9,9 +9,9 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from app.cli.shell import say
-from app.control import signing_keys
+from app.control import operator_links, signing_keys
 from app.core.clients import configuration
+from app.core.log import configure_logging, log
 from app.core.settings import Settings
 from app.server import run
 from app.server.demo import tenants as demo_tenants
@@ -41,27 +41,32 @@ def serve(
             # Importing the MCP SDK takes about as long as creating the private PostgreSQL.
             application = background.submit(import_module, "app.server.application")
             settings = stack.enter_context(with_storage(Settings.load()))
-        demo_tokens = asyncio.run(_prepare(settings, demo=demo))
+        configure_logging(settings.log_level)
+        if settings.otel_endpoint:
+            application.result().telemetry.require_exporter()
 
         local_host = "127.0.0.1" if host in {"0.0.0.0", "::"} else f"[{host}]" if ":" in host else host
-        url = f"{settings.public_url or f'http://{local_host}:{listener.getsockname()[1]}'}/mcp"
-        if demo:
-            _print_demo(url, demo_tokens)
-        say(f'{{"event":"listening","url":"{url}","level":"info"}}')
+        base_url = settings.public_url or f"http://{local_host}:{listener.getsockname()[1]}"
+        asyncio.run(_prepare(settings, base_url, demo=demo))
+        log.info("listening", url=f"{base_url}/mcp")
         run.run(partial(application.result().Gatepost, settings), listener, workers)
 
 
-async def _prepare(settings: Settings, *, demo: bool) -> dict[str, str]:
+async def _prepare(settings: Settings, base_url: str, *, demo: bool) -> None:
     async with ready_control(settings) as control:
         await signing_keys.ensure(control)
-        return await demo_tenants.set_up(control) if demo else {}
+        if demo:
+            tokens = await demo_tenants.set_up(control)
+            _print_demo(f"{base_url}/mcp", tokens, await operator_links.create(control, base_url))
 
 
-def _print_demo(url: str, tokens: dict[str, str]) -> None:
+def _print_demo(url: str, tokens: dict[str, str], console_link: str) -> None:
     first = next(iter(tokens.values()))
     sections = [
         f"Gatepost is running at {url} with two tenants. All of their data is synthetic.",
         "\n".join(f"  {tenant:<12} {token}" for tenant, token in tokens.items()),
+        "Sign in to the console with one of those tokens, or once as its operator with this link:",
+        f"  {console_link}",
         "For Cursor, set MCP_TOKEN to one of those tokens, and put this in ~/.cursor/mcp.json:",
         configuration("cursor", url),
         "Or try it now:",

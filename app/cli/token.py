@@ -47,7 +47,13 @@ async def list_(tenant: str | None = None, actor: str | None = None, /, *, as_js
     """List tokens and OAuth grants by their ids."""
     async with connected() as control:
         rows = await tokens.listing(control, await tenant_or_all(control, tenant), actor)
-    show(rows, as_json=as_json, empty="No tokens yet. Make one with `gatepost token create TENANT ACTOR`.")
+    columns = ("id", "tenant", "actor", "kind", "label", "scopes", "status", "expires_at", "last_used_at")
+    show(
+        rows,
+        as_json=as_json,
+        columns=columns,
+        empty="No tokens yet. Make one with `gatepost token create TENANT ACTOR`.",
+    )
 
 
 @commands.command

@@ -49,11 +49,18 @@ class Filter:
     actor: str | None = None
     tool: str | None = None
     outcome: str | None = None
+    credential: str | None = None
     since: datetime | None = None
 
 
 async def newest(control: Control, only: Filter, limit: int, before: Position | None = None) -> list[Json]:
     return await _page(control, only, limit, before, newest_first=True)
+
+
+async def failed_sign_ins(control: Control, only: Filter, limit: int) -> list[Json]:
+    matches, values = _conditions(only)
+    sql = f"select * from audit where {matches} and method = 'authenticate' order by time desc limit $1"
+    return [_to_json(row) for row in await control.fetch(sql, limit, *values)]
 
 
 async def oldest_first(control: Control, only: Filter) -> AsyncIterator[Json]:
@@ -115,6 +122,8 @@ def _conditions(only: Filter) -> tuple[str, list[object]]:
     """SQL and its values, from $2 on. Only the filters in use appear, so that each combination gets its own index."""
     given = {name: value for name, value in vars(only).items() if value is not None}
     conditions = [f"time >= ${at}" if name == "since" else f"{name} = ${at}" for at, name in enumerate(given, 2)]
+    if only.outcome not in {None, "ok"}:
+        conditions.append("outcome <> 'ok'")  # The partial index's own condition, which a parameter cannot prove.
     return " and ".join(conditions) or "true", list(given.values())
 
 

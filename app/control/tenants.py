@@ -84,6 +84,12 @@ async def listing(control: Control, only: UUID | None = None) -> list[Json]:
     return listed
 
 
+async def page(control: Control, search: str, after: str, limit: int) -> list[UUID]:
+    """In the order of their names."""
+    sql = "select id from tenant where strpos(name, $1) > 0 and name > $2 order by name limit $3"
+    return [row["id"] for row in await control.fetch(sql, search, after, limit)]
+
+
 async def change(
     control: Control,
     tenant_id: UUID,

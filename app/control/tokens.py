@@ -112,7 +112,7 @@ async def listing(control: Control, tenant_id: UUID | None, actor: str | None = 
         f"""select k.id, t.name as tenant, m.actor, k.kind, k.label, k.scopes,
                    case when {_IS_REVOKED} then 'revoked'
                         when expires_at <= now() then 'expired' else 'active' end as status,
-                   k.created_at, k.expires_at, k.last_used_at
+                   k.created_at, k.expires_at, k.last_used_at, k.lineage as made_from
             from token k join member m on m.id = k.member_id join tenant t on t.id = k.tenant_id
             where ($1::uuid is null or t.id = $1) and ($2::text is null or m.actor = $2) and k.kind <> 'access'
             order by t.name, m.actor, k.created_at""",

@@ -89,6 +89,13 @@ async def listing(control: Control, tenant_id: UUID | None) -> list[Json]:
     ]
 
 
+async def statuses(control: Control, tenant_ids: Sequence[UUID]) -> list[Row]:
+    sql = (
+        "select tenant_id, name, coalesce(problem, 'ok') as status from upstream where tenant_id = any($1) order by id"
+    )
+    return await control.fetch(sql, tenant_ids)
+
+
 async def remove(control: Control, tenant_id: UUID, name: str) -> None:
     if not await control.row(
         "delete from upstream where tenant_id = $1 and name = $2 returning 1", tenant_id, fold(name)

@@ -19,6 +19,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
+from app.console import routes as console
 from app.control import signing_keys
 from app.core.batch import Batcher
 from app.core.codec import Json
@@ -54,6 +55,7 @@ class Gatepost(Starlette):
             Route(JWKS_PATH, self._keys),
             Mount("/static", StaticFiles(directory=pages.STATIC)),
             *signin.routes,
+            *console.routes,
             *oauth.routes(settings),
         ]
         super().__init__(routes=routes, exception_handlers=errors.handlers, lifespan=type(self)._lifespan)
@@ -83,7 +85,7 @@ class Gatepost(Starlette):
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, partial(self._start_draining, signal.getsignal(number)))
         async with running_parts(self._settings, self._draining, self._extra_features) as self.parts:
-            self.state.site = self.parts.site
+            self.state.site, self.state.console = self.parts.site, self.parts.console
             yield
 
     def _start_draining(self, stop_server: Any, number: int, frame: FrameType | None) -> None:

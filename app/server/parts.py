@@ -6,7 +6,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from app.control import audit
+from app.console.visit import Console
+from app.control import audit, usage
 from app.control.approvals import StoredApprovals
 from app.control.database import QUERY_SECONDS, Control
 from app.control.feed import BEAT_SECONDS, Feed
@@ -53,6 +54,7 @@ class Parts:
     feed: Feed
     endpoint: Endpoint
     site: Site
+    console: Console
 
 
 @asynccontextmanager
@@ -104,6 +106,10 @@ async def running_parts(
             draining=draining,
         )
         site = make_site(settings, control, endpoint, jwt_issuer)
+        # So has the console, whose searches of the audit log can be slow.
+        console = Console(
+            await stack.enter_async_context(Control.open(control.dsn, control.keyring)), pipeline, sources
+        )
 
         async def measure() -> None:
             telemetry.CONNECTIONS.labels("busy").set(pools.busy)
@@ -113,6 +119,7 @@ async def running_parts(
         async def expire() -> None:
             await sessions.expire()
             await ledger.expire()
+            await usage.expire(control)
             await site.sessions.expire()
             await grants.expire(control)
             await clients.expire(control)
@@ -134,7 +141,8 @@ async def running_parts(
             (2, partial(expire_leases, board.control)),
             (5, sources.sweep),
             (5, endpoint.authenticator.tidy),
+            (5, partial(usage.roll_up, console.control)),
             (60, expire),
         ):
             await stack.enter_async_context(every(seconds, job))
-        yield Parts(control, feed, endpoint, site)
+        yield Parts(control, feed, endpoint, site, console)

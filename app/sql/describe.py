@@ -24,11 +24,16 @@ async def overview(source: Source, cursor: str | None = None) -> str:
     return _page(source, heading, relations, _overview_line(snapshot), cursor)
 
 
-async def search(source: Source, query: str, cursor: str | None) -> str:
+async def find(source: Source, query: str) -> tuple[Snapshot, Sequence[Relation]]:
     snapshot = await source.catalog.snapshot()
     if not (matches := _index(snapshot).search(query)):
         snapshot = await source.catalog.snapshot(max_age=0)
         matches = _index(snapshot).search(query)
+    return snapshot, matches
+
+
+async def search(source: Source, query: str, cursor: str | None) -> str:
+    snapshot, matches = await find(source, query)
     if not matches:
         return f"No table, column or comment matches. {_suggestion(snapshot, query)}"
     heading = f"{len(matches)} matches, best first. {_LEGEND}"

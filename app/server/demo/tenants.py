@@ -32,7 +32,7 @@ class DemoTenant(NamedTuple):
 
 
 REALTY = DemoTenant("demo-realty", data.load_listings, "real-estate", "reader")
-SHOP = DemoTenant("demo-shop", data.load_orders, "orders", "writer")
+SHOP = DemoTenant("demo-shop", data.load_orders, "orders", "admin")
 
 
 async def set_up(control: Control) -> dict[str, str]:
@@ -67,7 +67,7 @@ async def _token(control: Control, demo: DemoTenant) -> str:
             stack.push_async_callback(owner.close)
             if not await owner.fetchval("select true from pg_tables where schemaname = 'public'"):
                 await demo.load(owner)
-            write_url = await _writer(owner, dsn) if demo.role == "writer" else None
+            write_url = await _writer(owner, dsn) if demo is SHOP else None
         await registration.add(control, tenant, Database("main", dsn.url, write_url), provision=True)
     if not tenant.packs:
         await store.add(control, [demo.name], PackFile.open(demo.pack))

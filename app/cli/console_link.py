@@ -1,0 +1,15 @@
+from app.cli.shell import connected
+from app.control import operator_links
+from app.core.clients import DEFAULT_URL
+from app.core.settings import Settings
+
+
+async def console_link(*, url: str | None = None) -> None:
+    """Print a link that signs an operator in to the console. It works once, within 15 minutes.
+
+    Args:
+        url: The gateway's address. Default: GATEPOST_PUBLIC_URL, or this machine.
+    """
+    base_url = (url or Settings.load().public_url or DEFAULT_URL).rstrip("/").removesuffix("/mcp")
+    async with connected() as control:
+        print(await operator_links.create(control, base_url))

@@ -1,0 +1,77 @@
+"""A tenant's audit log, as a page and as CSV."""
+
+import csv
+import io
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+
+from starlette.responses import Response, StreamingResponse
+
+from app.console.formatting import as_text
+from app.console.visit import Visit, page
+from app.control import audit
+from app.control.names import fold
+from app.core.durations import parse_duration
+from app.core.errors import Code, invalid
+
+_PAGE = 50
+_CHUNK_CHARS = 64_000
+_OUTCOMES = ("ok", "previewed", *Code, "tool_error", "cancelled", "expired", "revoked", "suspended")
+_COLUMNS = (
+    *("time", "tenant", "actor", "credential", "client", "address", "method", "tool", "database"),
+    *("arguments", "outcome", "rows", "duration_ms", "request_id"),
+)
+# A spreadsheet runs a cell that starts with one of these, in either width, as a formula.
+_FORMULA_STARTS = (*"=+-@\t\r\n", *"\uff1d\uff0b\uff0d\uff20")
+
+
+def _filter(visit: Visit) -> audit.Filter:
+    tenant, actor, since = visit.caller.tenant, visit.asked("actor"), visit.asked("since")
+    return audit.Filter(
+        *(tenant.name, tenant.id, actor and fold(actor), visit.asked("tool"), visit.asked("outcome")),
+        since=datetime.now(UTC) - parse_duration(since) if since else None,
+    )
+
+
+def _position(text: str) -> audit.Position:
+    try:
+        time, record_id = text.split()
+        return datetime.fromisoformat(time).astimezone(UTC), int(record_id) % 2**63
+    except (ValueError, OverflowError):
+        raise invalid("That is not a place in the audit log.", "Start from its first page.") from None
+
+
+async def _show(visit: Visit) -> Response:
+    before = visit.asked("before")
+    records = await audit.newest(visit.control, _filter(visit), _PAGE + 1, _position(before) if before else None)
+    older = f"{records[-2]['time'].isoformat()} {records[-2]['id']}" if len(records) > _PAGE else None
+    return visit.render("audit.html", records=records[:_PAGE], older=older, outcomes=_OUTCOMES)
+
+
+async def _export(visit: Visit) -> Response:
+    only = _filter(visit)
+
+    async def chunks() -> AsyncIterator[str]:
+        # Without the byte order mark, Excel does not read it as UTF-8.
+        text = io.StringIO()
+        text.write("\ufeff")
+        writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+        writer.writerow(_COLUMNS)
+        async for record in audit.oldest_first(visit.control, only):
+            writer.writerow(_cell(record[column]) for column in _COLUMNS)
+            if text.tell() > _CHUNK_CHARS:
+                yield text.getvalue()
+                text.seek(0)
+                text.truncate()
+        yield text.getvalue()
+
+    headers = {"content-disposition": f'attachment; filename="audit-{only.tenant}.csv"', "cache-control": "no-store"}
+    return StreamingResponse(chunks(), headers=headers | {"x-content-type-options": "nosniff"}, media_type="text/csv")
+
+
+def _cell(value: object) -> str:
+    text = "" if value is None else value.isoformat() if isinstance(value, datetime) else as_text(value)
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
+
+
+routes = [page("/audit", "admin", _show), page("/audit.csv", "admin", _export)]

@@ -1,0 +1,49 @@
+"""Whether tenants' databases answer. A page shows what is known, and never waits for one that hangs."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from uuid import UUID
+
+from app.control.login import log_in
+from app.core.background import detach
+from app.core.dsn import parse_dsn
+from app.core.errors import Failure
+from app.core.model import Database, Tenant
+
+_FRESH_SECONDS = 30
+_PATIENCE_SECONDS = 0.08
+
+
+class Health:
+    def __init__(self) -> None:
+        self._probes: dict[tuple[UUID, Database], tuple[float, asyncio.Task[str]]] = {}
+        self._at_once = asyncio.Semaphore(8)
+
+    async def of(self, tenants: Sequence[Tenant]) -> dict[str, dict[str, str | None]]:
+        """By tenant and database: "ok", the problem, or None while it is being checked."""
+        now = time.monotonic()
+        self._probes = {key: each for key, each in self._probes.items() if each[0] > now or not each[1].done()}
+        probes = {
+            tenant.name: {each.name: self._probe(tenant, each) for each in tenant.databases} for tenant in tenants
+        }
+        if tasks := [task for owned in probes.values() for task in owned.values()]:
+            await asyncio.wait(tasks, timeout=_PATIENCE_SECONDS)
+        return {
+            tenant: {name: task.result() if task.done() else None for name, task in owned.items()}
+            for tenant, owned in probes.items()
+        }
+
+    def _probe(self, tenant: Tenant, database: Database) -> asyncio.Task[str]:
+        if (key := (tenant.id, database)) not in self._probes:
+            self._probes[key] = time.monotonic() + _FRESH_SECONDS, detach(self._log_in(database))
+        return self._probes[key][1]
+
+    async def _log_in(self, database: Database) -> str:
+        async with self._at_once:
+            try:
+                for url in filter(None, (database.url, database.write_url)):
+                    (await log_in(parse_dsn(url))).terminate()
+            except Failure as failure:
+                return failure.message
+        return "ok"

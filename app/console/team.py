@@ -1,0 +1,84 @@
+"""A tenant admin's pages for members, their tokens, and writes that wait."""
+
+from functools import partial
+from typing import cast, get_args
+
+from starlette.responses import Response
+
+from app.console.account import issue_token, revoke_among, setups
+from app.console.visit import Visit, page
+from app.control import approvals, members, tokens
+from app.control.actions import record_action
+from app.control.names import fold
+from app.core.errors import invalid
+from app.core.model import Role
+
+
+def chosen_role(visit: Visit) -> Role:
+    return cast(Role, visit.chosen("role", get_args(Role)))
+
+
+async def _members(visit: Visit) -> Response:
+    tenant_id = visit.caller.tenant.id
+    active = [each for each in await tokens.listing(visit.control, tenant_id) if each["status"] == "active"]
+    return visit.render("members.html", members=await members.listing(visit.control, tenant_id), tokens=active)
+
+
+async def _add(visit: Visit) -> Response:
+    actor, role, is_agent = visit.sent("newcomer"), chosen_role(visit), visit.sent("kind") == "agent"
+    async with visit.control.transaction() as transaction:
+        await members.add(transaction, visit.caller.tenant.id, actor, role, is_agent=is_agent, origin="invited")
+        await record_action(transaction, visit.caller, "add member", {"actor": actor, "role": role, "agent": is_agent})
+    return visit.done("/members", "added")
+
+
+async def _change(action: str, visit: Visit) -> Response:
+    caller, actor = visit.caller, visit.sent("actor")
+    if fold(actor) == caller.actor:
+        raise invalid("You cannot change your own membership.", "Ask another admin, or an operator.")
+    role = chosen_role(visit) if action == "change" else None
+    async with visit.control.transaction() as transaction:
+        if action == "remove":
+            await members.remove(transaction, caller.tenant.id, actor)
+        else:
+            suspended = None if role else action == "suspend"
+            await members.change(transaction, caller.tenant.id, actor, role=role, suspended=suspended)
+        await record_action(transaction, caller, f"{action} member", {"actor": actor, "role": role})
+    return visit.done("/members", "removed" if action == "remove" else "saved")
+
+
+async def _token_for(visit: Visit) -> Response:
+    actor = visit.sent("actor")
+    return visit.render(
+        "issued.html", actor=actor, back="/members", setups=setups(visit, await issue_token(visit, actor))
+    )
+
+
+async def _revoke(visit: Visit) -> Response:
+    await revoke_among(visit, await tokens.listing(visit.control, visit.caller.tenant.id))
+    return visit.done("/members", "revoked")
+
+
+async def _approvals(visit: Visit) -> Response:
+    return visit.render("approvals.html", pending=await approvals.pending(visit.control, visit.caller.tenant.id))
+
+
+async def _decide(visit: Visit, *, approve: bool) -> Response:
+    await approvals.decide(visit.control, visit.caller, visit.sent("id"), approve=approve, note=visit.sent("note"))
+    return visit.done("/approvals", "approved" if approve else "denied")
+
+
+routes = [
+    page(
+        "/members",
+        "admin",
+        _members,
+        add=_add,
+        token=_token_for,
+        revoke=_revoke,
+        **{action: partial(_change, action) for action in ("change", "suspend", "resume", "remove")},
+    ),
+    page(
+        "/approvals", "admin", _approvals, approve=partial(_decide, approve=True), deny=partial(_decide, approve=False)
+    ),
+]

@@ -1,0 +1,150 @@
+"""One request to the console, and the one gate that every page and form passes."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Literal
+from urllib.parse import urlencode
+
+from starlette.datastructures import QueryParams
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from app.console import formatting
+from app.console.health import Health
+from app.control.database import POOL_SIZE, Control
+from app.core.errors import Code, Failure, invalid
+from app.core.model import Caller, Scope
+from app.gateway.pipeline import Pipeline
+from app.identity.turns import Turns
+from app.tasks.board import Board
+from app.tenantdb.source import Sources
+from app.web.errors import status_of
+from app.web.pages import Pages, redirect
+from app.web.rationed import Rationed
+from app.web.sessions import Visitor
+from app.web.signin import to_sign_in
+from app.web.site import site_of
+
+Audience = Literal["anyone", "member", "admin", "operator"]
+View = Callable[["Visit"], Awaitable[Response]]
+
+# A member's form holds at most a statement, and an operator's a pack. Percent-encoding triples either.
+_FORM_BYTES = {"operator": 6_500_000}
+_USUAL_FORM_BYTES = 400_000
+_DONE = {
+    "added": "Added.",
+    "saved": "Saved.",
+    "removed": "Removed.",
+    "revoked": "Revoked. It stops working within two seconds.",
+    "approved": "Approved. The caller can now make the same call again, within an hour.",
+    "denied": "Denied.",
+}
+
+_pages = Pages(__package__)
+_pages.templates.filters.update(formatting.FILTERS)
+
+
+@dataclass
+class Console:
+    control: Control
+    pipeline: Pipeline
+    sources: Sources
+    health: Health = field(default_factory=Health)
+    turns: Turns = field(default_factory=lambda: Turns(total=POOL_SIZE - 1, each=2))
+
+
+@dataclass
+class Visit:
+    request: Request
+    visitor: Visitor
+    console: Console
+    control: Control
+    form: QueryParams = field(default_factory=QueryParams)
+    problem: Failure | None = None
+
+    @property
+    def caller(self) -> Caller:
+        assert self.visitor.caller
+        return self.visitor.caller
+
+    @property
+    def board(self) -> Board:
+        return Board(self.control)
+
+    def asked(self, name: str) -> str | None:
+        """From the query string."""
+        return self.request.query_params.get(name, "").replace("\0", "").strip() or None
+
+    def sent(self, name: str) -> str:
+        """From the form. A browser sends every line break as CRLF, whatever was typed."""
+        return self.form.get(name, "").replace("\r\n", "\n")
+
+    def chosen(self, name: str, choices: tuple[str, ...]) -> str:
+        if self.sent(name) not in choices:
+            raise invalid(f"That is not a valid {name}.", f"Choose one of: {', '.join(choices)}.")
+        return self.sent(name)
+
+    def link(self, **changes: object) -> str:
+        """This page with some of its query changed."""
+        query = {name: value for name, value in (dict(self.request.query_params) | changes).items() if value}
+        return f"?{urlencode(query)}"
+
+    def render(self, template: str, /, **values: object) -> HTMLResponse:
+        status = status_of(self.problem) if self.problem else 200
+        done = None if self.form else _DONE.get(self.asked("done") or "")
+        return _pages.render(template, status, visit=self, visitor=self.visitor, done=done, page=values)
+
+    def done(self, path: str, outcome: str) -> Response:
+        return redirect(f"/console{path}?done={outcome}")
+
+
+def page(path: str, audience: Audience, show: View, **actions: View) -> Route:
+    """A page, and by the value of its `action` field, what each of its forms does.
+
+    A form that fails comes back filled in, with the reason above it.
+    """
+
+    async def endpoint(request: Request) -> Response:
+        sessions, console = site_of(request).sessions, request.app.state.console
+        visitor = await sessions.visitor(request)
+        if not (visitor.caller or visitor.is_operator):
+            return to_sign_in(request, visitor)
+        _admit(visitor, audience)
+        party = str(visitor.caller.tenant.id) if visitor.caller else "operator"
+        visit = Visit(request, visitor, console, Rationed(console.control, console.turns, party))
+        if request.method == "POST":
+            visit.form = await sessions.form(request, visitor, _FORM_BYTES.get(audience, _USUAL_FORM_BYTES))
+            try:
+                action = visit.chosen("action", tuple(actions))
+                if visitor.caller and action != "run":  # The pipeline counts that one itself.
+                    await console.pipeline.limiter.admit(visitor.caller)
+                return await actions[action](visit)
+            except Failure as failure:
+                visit.problem = failure
+        return await show(visit)
+
+    return ConsoleRoute(f"/console{path}", endpoint, audience, tuple(actions))
+
+
+class ConsoleRoute(Route):
+    def __init__(
+        self,
+        path: str,
+        endpoint: Callable[[Request], Awaitable[Response]],
+        audience: Audience,
+        actions: tuple[str, ...],
+    ) -> None:
+        super().__init__(path, endpoint, methods=["GET", "POST"] if actions else ["GET"])
+        self.audience = audience
+        self.actions = actions
+
+
+def _admit(visitor: Visitor, audience: Audience) -> None:
+    if audience == "operator" and not visitor.is_operator:
+        raise Failure(Code.FORBIDDEN, "This page is for operators.", "They sign in with `gatepost console-link`.")
+    if audience in {"member", "admin"}:
+        if not visitor.caller:
+            raise Failure(Code.FORBIDDEN, "This page is for a tenant's members.", "Sign out, then sign in as one.")
+        if audience == "admin":
+            visitor.caller.require(Scope.ADMIN)
