@@ -9,19 +9,19 @@ import orjson
 from mcp.shared.inbound import find_invalid_x_mcp_header
 from mcp.shared.uri_template import UriTemplate
 from mcp_types import METHOD_NOT_FOUND
-from mcp_types.methods import validate_server_result
 from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
 from app.core.codec import Json, dumps
 from app.core.errors import Failure, ProtocolError
 from app.core.offer import MAX_TOOL_NAME
 from app.upstreams.link import Link
-from app.upstreams.results import resource_prefix
+from app.upstreams.results import check_result, resource_prefix
 from app.upstreams.session import Session
 
 _SECONDS = 10
 _MAX_ENTRIES = 2000
 _MAX_PAGES = 200
+_MAX_NOTES = 20
 # Some servers list a tool only for a client that can answer it.
 _EVERY_CAPABILITY: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
 _SECTIONS = {
@@ -47,7 +47,7 @@ async def fetch_catalog(link: Link) -> str:
             catalog["has_resources"] = "resources" in capabilities
             for section, (capability, method) in _SECTIONS.items():
                 entries = await _entries(session, method, section) if capability in capabilities else []
-                _add(catalog, section, entries, link)
+                _add(catalog, section, entries, link.upstream.name)
             return dumps(catalog)
     except TimeoutError:
         raise link.unavailable(f"did not list its tools within {_SECONDS} s") from None
@@ -58,38 +58,42 @@ async def fetch_catalog(link: Link) -> str:
 
 
 async def _entries(session: Session, method: str, section: str) -> list[Any]:
+    upstream, size = session.link.upstream, 0
+    allowed = upstream.allowed_tools if section == "tools" else None
     entries: list[Any] = []
     params: Json = {}
     for _ in range(_MAX_PAGES):
         try:
             page = await session.request(method, params)
-        except (ProtocolError, Failure) as error:
-            # A server with resources need not have templates.
-            if section == "resourceTemplates" and (isinstance(error, Failure) or error.code == METHOD_NOT_FOUND):
+        except ProtocolError as error:
+            if error.code == METHOD_NOT_FOUND:  # A server with resources need not have templates.
                 break
             raise
-        entries += page[section] if isinstance(page.get(section), list) else ()
-        if len(orjson.dumps(entries)) > session.link.upstream.max_bytes:
+        if (size := size + len(orjson.dumps(page))) > upstream.max_bytes:
             raise session.link.unavailable(f"lists more {section} than fit its size limit")
+        listed = page[section] if isinstance(page.get(section), list) else []
+        entries += [each for each in listed if _name(each) in allowed] if allowed else listed
         if not page.get("nextCursor") or len(entries) > _MAX_ENTRIES:
             break
         params = {"cursor": page["nextCursor"]}
     return entries
 
 
-def _add(catalog: Json, section: str, entries: list[Any], link: Link) -> None:
-    allowed, catalog[section] = link.upstream.allowed_tools, []
-    for entry in entries:
-        name = str(entry.get("name") if isinstance(entry, dict) else None)
-        if section == "tools" and allowed and name not in allowed:
-            continue
+def _add(catalog: Json, section: str, entries: list[Any], upstream: str) -> None:
+    catalog[section], notes = [], []
+    if len(entries) > _MAX_ENTRIES:
+        notes.append(f"Only the first {_MAX_ENTRIES:,} {section} are offered.")
+    for entry in entries[:_MAX_ENTRIES]:
         try:
-            if len(catalog[section]) == _MAX_ENTRIES:
-                raise ValueError(f"it comes after the first {_MAX_ENTRIES:,}")
-            catalog[section].append(_checked(section, entry, link.upstream.name))
+            catalog[section].append(_checked(section, entry, upstream))
         except ValueError as error:
             reason = str(error) if type(error) is ValueError else "it does not follow the specification"
-            catalog["left_out"].append(f"{name[:80]!r} is left out: {reason}.")
+            notes.append(f"{_name(entry)[:80]!r} is left out: {reason}.")
+    catalog["left_out"] += notes[:_MAX_NOTES]
+
+
+def _name(entry: Any) -> str:
+    return str(entry.get("name")) if isinstance(entry, dict) else ""
 
 
 def _checked(section: str, entry: Any, upstream: str) -> Json:
@@ -97,7 +101,7 @@ def _checked(section: str, entry: Any, upstream: str) -> Json:
         # Only the 2026 protocol allows an output that is not an object.
         case {"outputSchema": dict(schema)} if schema.get("type") != "object":
             del entry["outputSchema"]
-    validate_server_result(_SECTIONS[section][1], LATEST_HANDSHAKE_VERSION, {section: [entry]})
+    check_result(_SECTIONS[section][1], {section: [entry]})
     if section == "resourceTemplates":
         UriTemplate.parse(resource_prefix(upstream) + entry["uriTemplate"])
     if section == "resources" and "{" in entry["uri"]:

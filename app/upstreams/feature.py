@@ -62,20 +62,28 @@ class _Proxy:
                 for each in prompt.get("arguments") or ()
             ]
             yield Prompt(
-                *(f"{name}_{prompt['name']}", prompt.get("description") or "", parameters),
-                *(partial(self._get, prompt["name"]), access),
+                name=f"{name}_{prompt['name']}",
+                description=prompt.get("description") or "",
+                parameters=parameters,
+                render=partial(self._get, prompt["name"]),
+                scope=access,
                 complete=partial(self._complete, {"type": "ref/prompt", "name": prompt["name"]}),
             )
         for section, field in (("resources", "uri"), ("resourceTemplates", "uriTemplate")):
             for each in catalog[section]:
                 yield Resource(
-                    *(self._prefix + each[field], f"{name}_{each['name']}", each.get("description") or ""),
-                    *(self._read, access, each.get("mimeType") or "text/plain"),
+                    uri=self._prefix + each[field],
+                    name=f"{name}_{each['name']}",
+                    description=each.get("description") or "",
+                    read=self._read,
+                    scope=access,
+                    mime_type=each.get("mimeType") or "text/plain",
                     complete=partial(self._complete, {"type": "ref/resource", "uri": each[field]}),
                 )
         if catalog["has_resources"]:
             description = f"Any resource of {name}, such as one that a tool links to."
-            yield Resource(self._prefix + "{+uri}", name, description, self._read, access)
+            # Without a query variable, the SDK's templates match no URI that has a query or a fragment.
+            yield Resource(self._prefix + "{+uri}{?query}", name, description, self._read, access)
 
     async def _call(self, tool: Json, call: Call, arguments: Json) -> Json:
         headers = mcp_param_headers(x_mcp_header_map(tool["inputSchema"]), arguments)

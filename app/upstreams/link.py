@@ -15,15 +15,24 @@ import orjson
 
 from app.control.signing_keys import Signer
 from app.core.codec import Json, loads
-from app.core.errors import Code, Failure
+from app.core.errors import Code, ControlUnavailable, Failure
 from app.core.model import Upstream
 from app.core.signing import ASSERTION_HEADER, upstream_audience
 
 ASSERTION_SECONDS = 60
+MAY_HAVE_ACTED = "It may have acted. Check before you call again."
+NOTHING_SENT = "The call was not sent. Try again later."
+# A stream may hold many messages. Without an end to them, one upstream could keep a process busy until its timeout.
+_STREAM_ALLOWANCE = 10
+_SHORTEST_SECRET = 8
 _TIMEOUTS = {"timeout": {"connect": 5}}
 # Servers commonly close an idle connection after 5 s, and a call that races with that cannot be retried.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=50, keepalive_expiry=3)
-_HEADERS = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
+_HEADERS = {
+    "content-type": "application/json",
+    "accept": "application/json, text/event-stream",
+    "accept-encoding": "identity",
+}
 
 _tls = cache(httpx2.create_ssl_context)
 
@@ -58,13 +67,13 @@ class Link:
 
     async def tell(self, verb: str, actor: str | None, headers: Mapping[str, str], message: Json | None = None) -> None:
         """For a message that needs no answer, and whose loss there is no remedy for."""
-        with suppress(Failure, TimeoutError):
+        with suppress(Failure, ControlUnavailable, TimeoutError):
             async with asyncio.timeout(5):
                 response = await self.send(verb, actor, headers, message)
                 await finish(response, self.messages(response))
 
     async def messages(self, response: httpx2.Response) -> AsyncGenerator[Json, None]:
-        is_stream = response.headers.get("content-type", "").startswith("text/event-stream")
+        is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
         with self._network_faults():
             async for data in self._events(response) if is_stream else self._body(response):
                 message: Any = None
@@ -75,8 +84,15 @@ class Link:
                 elif data.strip() and response.is_success:
                     raise self.unavailable("did not answer with JSON-RPC")
 
-    def unavailable(self, what: str, hint: str = "It may have acted. Check before you call again.") -> Failure:
+    def unavailable(self, what: str, hint: str = MAY_HAVE_ACTED) -> Failure:
         return Failure(Code.UPSTREAM_UNAVAILABLE, f"The upstream {self.upstream.name} {what}.", hint)
+
+    def without_credentials(self, text: str) -> str:
+        """For the upstream's error messages, which tend to quote a key that they refuse."""
+        for value in (*self.upstream.headers.values(), *self._url.params.values()):
+            for word in value.split():
+                text = text.replace(word, "[redacted]") if len(word) >= _SHORTEST_SECRET else text
+        return text
 
     async def close(self) -> None:
         await self._transport.aclose()
@@ -89,24 +105,30 @@ class Link:
         yield bytes(body)
 
     async def _events(self, response: httpx2.Response) -> AsyncIterator[bytes]:
-        line, data = bytearray(), bytearray()
+        """The data of each server-sent event of the type `message`."""
+        line, data, kind = bytearray(), bytearray(), b""
         async for chunk in response.aiter_raw():
+            self._check_size(response.num_bytes_downloaded, _STREAM_ALLOWANCE)
             *ends, rest = chunk.split(b"\n")
             for end in ends:
                 line += end
                 if line.startswith(b"data:"):
                     data += line[5:] + b"\n"
                     self._check_size(len(data))
+                elif line.startswith(b"event:"):
+                    kind = bytes(line[6:].strip())
                 elif not line.strip():
-                    yield bytes(data)
-                    data.clear()
+                    if data and kind in {b"", b"message"}:
+                        yield bytes(data)
+                        await asyncio.sleep(0)  # One chunk can hold thousands, and other requests are waiting.
+                    data, kind = bytearray(), b""
                 line.clear()
             line += rest
             self._check_size(len(line) + len(data))
 
-    def _check_size(self, size: int) -> None:
-        if size > self.upstream.max_bytes:
-            message = f"The upstream {self.upstream.name} answered with more than {self.upstream.max_bytes:,} bytes."
+    def _check_size(self, size: int, allowance: int = 1) -> None:
+        if size > (limit := allowance * self.upstream.max_bytes):
+            message = f"The upstream {self.upstream.name} answered with more than {limit:,} bytes."
             raise Failure(Code.TOO_LARGE, message, "It may have acted. Ask it for less.")
 
     @contextmanager
@@ -115,7 +137,7 @@ class Link:
             yield
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             what = "has a certificate that is not trusted" if "CERTIFICATE" in str(error) else "cannot be reached"
-            raise self.unavailable(what, "Nothing was sent. Try again later.") from None
+            raise self.unavailable(what, NOTHING_SENT) from None
         except (httpx2.HTTPError, ssl.SSLError):
             raise self.unavailable("broke off the connection") from None
 

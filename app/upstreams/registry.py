@@ -3,7 +3,9 @@
 import asyncio
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from urllib.parse import urlsplit
 from uuid import UUID
 
 import httpx2
@@ -13,7 +15,7 @@ from app.control import upstreams
 from app.control.database import Control, Row
 from app.control.names import check_name
 from app.control.signing_keys import Signer
-from app.core.errors import Failure, invalid
+from app.core.errors import ControlUnavailable, Failure, invalid
 from app.core.model import Tenant, Upstream
 from app.core.settings import is_secure
 from app.upstreams.catalog import fetch_catalog
@@ -40,6 +42,7 @@ async def add(control: Control, tenant: Tenant, upstream: Upstream, *, allow_htt
     """Add or replace it. Returns notes for the operator."""
     upstream = replace(upstream, name=check_name("upstream", upstream.name), url=upstream.url.strip())
     _check(upstream, allow_http=allow_http)
+    _check_prefix(upstream.name, tenant)
     catalog, problem = await _look(tenant.id, tenant.name, upstream, Signer(control, "assertion"))
     if problem and any(each.name == upstream.name and each.catalog for each in tenant.upstreams):
         raise invalid(problem, "The one that is attached stays as it is. To replace it anyway, remove it first.")
@@ -59,12 +62,14 @@ class Refresher:
     def __init__(self, control: Control, signer: Signer) -> None:
         self._control = control
         self._signer = signer
-        self._checks: set[asyncio.Task[None]] = set()
+        self._checks: dict[asyncio.Task[None], int] = {}
 
     async def start_due(self) -> None:
         for row in await upstreams.take_due(self._control, REFRESH_SECONDS, _CHECKS_AT_ONCE - len(self._checks)):
-            self._checks.add(check := asyncio.create_task(self._refresh(row)))
-            check.add_done_callback(self._checks.discard)
+            if row["id"] not in self._checks.values():  # One that hangs falls due again before its check ends.
+                check = asyncio.create_task(self._refresh(row))
+                self._checks[check] = row["id"]
+                check.add_done_callback(self._checks.pop)
 
     async def stop(self) -> None:
         for check in self._checks:
@@ -72,8 +77,10 @@ class Refresher:
         await asyncio.gather(*self._checks, return_exceptions=True)
 
     async def _refresh(self, row: Row) -> None:
-        found = await _look(row["tenant_id"], row["tenant"], upstreams.from_row(self._control, row), self._signer)
-        await upstreams.record_check(self._control, row, *found)
+        upstream = upstreams.from_row(self._control, row)
+        with suppress(ControlUnavailable):
+            found = await _look(row["tenant_id"], row["tenant"], upstream, self._signer)
+            await upstreams.record_check(self._control, row, *found)
 
 
 async def _look(tenant_id: UUID, tenant: str, upstream: Upstream, signer: Signer) -> tuple[str | None, str | None]:
@@ -87,10 +94,19 @@ async def _look(tenant_id: UUID, tenant: str, upstream: Upstream, signer: Signer
         await link.close()
 
 
+def _check_prefix(name: str, tenant: Tenant) -> None:
+    """Or `db` could list `prod_query`, and get the calls that were meant for `db_prod`."""
+    for other in (each.name for each in tenant.upstreams):
+        if name.startswith(f"{other}_") or other.startswith(f"{name}_"):
+            raise invalid(f"The tools of {name} could clash with those of {other}.", "Use a hyphen, or another name.")
+
+
 def _check(upstream: Upstream, *, allow_http: bool) -> None:
     try:
         url = httpx2.URL(upstream.url)
-    except httpx2.InvalidURL:
+        # httpx2 would find a bad port or host label only when it connects.
+        _ = urlsplit(upstream.url).port, url.raw_host.decode().encode("idna")
+    except (httpx2.InvalidURL, ValueError):
         raise invalid("The URL is not valid.", "Give one such as https://tools.example.com/mcp.") from None
     if not is_secure(upstream.url, allow_http=allow_http):
         raise invalid(

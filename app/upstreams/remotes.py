@@ -2,7 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from functools import partial
 from uuid import UUID
 
@@ -13,16 +15,18 @@ from app.control.signing_keys import Signer
 from app.core.background import detach
 from app.core.call import LOG_LEVEL_KEY, Call
 from app.core.codec import Json, dumps
-from app.core.errors import Code, Failure
+from app.core.errors import Code, Failure, ProtocolError
 from app.core.events import Events
 from app.core.model import Upstream
-from app.upstreams.bridge import Direct, Parking, in_rounds
+from app.upstreams.bridge import Direct, in_rounds
 from app.upstreams.link import Link
-from app.upstreams.results import own_meta, passed_on
+from app.upstreams.parking import Parking
+from app.upstreams.results import error_passed_on, own_meta, passed_on
 from app.upstreams.session import Listener, Session
 
-# Well below a tenant's open calls, so that a slow upstream leaves room for its other tools.
+# One slow upstream leaves room for the others, and all of them leave half of a tenant's open calls for its own tools.
 MAX_CALLS = 100
+MAX_TENANT_CALLS = 250
 _MAX_SESSIONS = 500
 _IDLE_SECONDS = 900
 _ASKING = ("elicitation", "sampling", "roots")
@@ -55,20 +59,6 @@ class _Remote:
         idle = [key for key, each in self.sessions.items() if not each.listeners and each.last_used <= cutoff]
         return [detach(self.sessions.pop(key).close()) for key in idle]
 
-    async def limited(self, work: Callable[[], Awaitable[Json]]) -> Json:
-        upstream = self.link.upstream
-        if self.calls >= MAX_CALLS:
-            message = f"{MAX_CALLS} calls to {upstream.name} are already running."
-            raise Failure(Code.BUSY, message, "Try again shortly.", retry_after_seconds=5)
-        self.calls += 1
-        try:
-            async with asyncio.timeout(upstream.timeout):
-                return await work()
-        except TimeoutError:
-            raise self.link.unavailable(f"did not answer within {upstream.timeout:g} s") from None
-        finally:
-            self.calls -= 1
-
     def _hear_change(self) -> None:
         if time.monotonic() - self._made_due_at > 1:
             self._made_due_at = time.monotonic()
@@ -81,6 +71,7 @@ class Remotes:
         self._control = control
         self._parking = Parking(store, events)
         self._remotes: dict[tuple[UUID, str, str], _Remote] = {}
+        self._calls: Counter[UUID] = Counter()
 
     async def forward(
         self, call: Call, upstream: Upstream, version: str, params: Json, headers: Mapping[str, str] = {}
@@ -90,25 +81,50 @@ class Remotes:
         meta = own_meta(call.meta) | ({LOG_LEVEL_KEY: "debug"} if session.is_modern else {})
         params = params | ({"_meta": meta} if meta else {})
 
-        def request(listener: Listener) -> Awaitable[Json]:
-            return remote.limited(partial(session.request, call.method, params, listener))
+        async def request(listener: Listener) -> Json:
+            async with self._limited(call, remote):
+                return await session.request(call.method, params, listener)
 
-        if "parked" in call.memo:
-            result = await self._parking.resume(call)
-        elif session.is_modern:
-            result = await remote.limited(partial(in_rounds, call, session, params, headers))
-        elif call.client.is_modern and not call.client.capabilities.keys().isdisjoint(_ASKING):
-            result = await self._parking.start(call, request)
-        else:
-            result = await request(Direct(call))
+        try:
+            if "parked" in call.memo:
+                result = await self._parking.resume(call)
+            elif session.is_modern:
+                async with self._limited(call, remote):
+                    result = await in_rounds(call, session, params, headers)
+            elif call.client.is_modern and not call.client.capabilities.keys().isdisjoint(_ASKING):
+                result = await self._parking.start(call, request)
+            else:
+                result = await request(Direct(call))
+        except ProtocolError as error:
+            raise error_passed_on(call, remote.link, error) from None
         return passed_on(call, remote.link, result)
 
     async def sweep(self, idle_seconds: float = _IDLE_SECONDS) -> None:
-        for key, remote in list(self._remotes.items()):
-            await asyncio.gather(*remote.close_idle(idle_seconds), return_exceptions=True)
-            if not remote.sessions and not remote.calls and key in self._remotes:
-                del self._remotes[key]
-                await remote.link.close()
+        closing = [task for remote in self._remotes.values() for task in remote.close_idle(idle_seconds)]
+        await asyncio.gather(*closing, return_exceptions=True)
+        unused = [key for key, remote in self._remotes.items() if not remote.sessions and not remote.calls]
+        await asyncio.gather(*(self._remotes.pop(key).link.close() for key in unused))
+
+    @asynccontextmanager
+    async def _limited(self, call: Call, remote: _Remote) -> AsyncIterator[None]:
+        upstream, tenant_id = remote.link.upstream, call.caller.tenant.id
+        for running, limit, what in (
+            (remote.calls, MAX_CALLS, upstream.name),
+            (self._calls[tenant_id], MAX_TENANT_CALLS, "your tenant's upstreams"),
+        ):
+            if running >= limit:
+                message = f"{limit} calls to {what} are already running."
+                raise Failure(Code.BUSY, message, "Try again shortly.", retry_after_seconds=5)
+        remote.calls += 1
+        self._calls[tenant_id] += 1
+        try:
+            async with asyncio.timeout(upstream.timeout):
+                yield
+        except TimeoutError:
+            raise remote.link.unavailable(f"did not answer within {upstream.timeout:g} s") from None
+        finally:
+            remote.calls -= 1
+            self._calls[tenant_id] -= 1
 
     def _remote(self, call: Call, upstream: Upstream, version: str) -> _Remote:
         tenant = call.caller.tenant

@@ -1,26 +1,36 @@
-"""An upstream's result, made fit for our own client."""
+"""An upstream's result or error, made fit for our own client."""
 
+import orjson
+from mcp_types import INVALID_PARAMS, URL_ELICITATION_REQUIRED
 from mcp_types.methods import validate_server_result
 from mcp_types.version import LATEST_HANDSHAKE_VERSION
 
 from app.core.call import Call
 from app.core.codec import Json
+from app.core.errors import Code, Failure, ProtocolError
 from app.upstreams.link import Link
 
 # These describe the hop from the upstream. Our own transport writes them afresh.
 _HOP_FIELDS = ("resultType", "ttlMs", "cacheScope")
 _HOP_META = "io.modelcontextprotocol/"
+_RESOURCE_NOT_FOUND = -32002
+_RESERVED_CODES = range(-32768, -31999)
 
 
 def resource_prefix(upstream: str) -> str:
     return f"upstream://{upstream}/"
 
 
+def check_result(method: str, result: Json) -> None:
+    """Raises ValueError. The copy holds no exact numbers, which the SDK's models cannot take."""
+    validate_server_result(method, LATEST_HANDSHAKE_VERSION, orjson.loads(orjson.dumps(result)))
+
+
 def passed_on(call: Call, link: Link, result: Json) -> Json:
     result = {name: value for name, value in result.items() if name not in _HOP_FIELDS}
     structured = result.pop("structuredContent", None)
     try:
-        validate_server_result(call.method, LATEST_HANDSHAKE_VERSION, result)
+        check_result(call.method, result)
     except ValueError:
         raise link.unavailable("gave a result that does not follow the specification") from None
     if isinstance(structured, dict) or (call.client.is_modern and structured is not None):
@@ -44,6 +54,18 @@ def passed_on(call: Call, link: Link, result: Json) -> Json:
         elif block["type"] == "resource_link":
             block["uri"] = prefix + block["uri"]
     return result
+
+
+def error_passed_on(call: Call, link: Link, error: ProtocolError) -> ProtocolError | Failure:
+    """Most reserved codes describe the hop, and a client would take them for the gateway's own."""
+    message = f"{link.upstream.name}: {error.message}"
+    if call.method == "resources/read" and error.code in {INVALID_PARAMS, _RESOURCE_NOT_FOUND}:
+        return Failure(Code.NOT_FOUND, message, "resources/list shows what there is.")
+    if error.code == URL_ELICITATION_REQUIRED:
+        return ProtocolError(error.code, message, error.data)
+    if error.code == INVALID_PARAMS or error.code not in _RESERVED_CODES:
+        return ProtocolError(error.code, message)
+    return link.unavailable(f"failed with JSON-RPC error {error.code}: {error.message.rstrip('.')}")
 
 
 def own_meta(meta: Json | None) -> Json:

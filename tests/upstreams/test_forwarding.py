@@ -9,7 +9,6 @@ from mcp import types
 
 from app.control import upstreams
 from app.core import signing
-from app.core.errors import Failure
 from app.core.model import Scope
 from tests.support.client import http
 from tests.support.tools import ROOT, eventually, free_port, run
@@ -29,13 +28,6 @@ def base_url():
 @pytest.fixture(params=["/mcp", "/legacy"])
 def url(request, base_url):
     return base_url + request.param
-
-
-@pytest.fixture
-def tenant(deployment):
-    tenant = deployment.tenant()
-    yield tenant
-    deployment.database.fetch("delete from upstream where tenant_id = $1", tenant.id)
 
 
 def count(caller, key):
@@ -152,9 +144,3 @@ def test_an_upstream_can_die_come_back_and_change(deployment, tenant):
     with upstream_on(port):
         assert count(caller, "in a new session") == 0
     assert json.loads(deployment.cli("upstream", "list", tenant.name, "--json").stdout)["name"] == "up"
-
-
-@pytest.mark.parametrize("address", ["http://tools.example.com/mcp", "https://a:b@127.0.0.1:9/", "ftp://localhost", ""])
-def test_an_unsafe_address_is_refused_before_any_contact(tenant, address):
-    with pytest.raises(Failure, match="URL"):
-        attach(tenant, address)

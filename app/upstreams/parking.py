@@ -1,0 +1,165 @@
+"""Joins a handshake upstream, which asks in mid-request, to a 2026 client, which answers in a new one.
+
+The upstream's request stays open on the process that made it. The client's later requests may reach any
+process, so from the first question on, the two sides talk through the mailbox. Nothing is ever sent twice.
+
+    CALL.N            the Nth item for the client: a notice, a question, the outcome, or nothing but a sign of life
+    QUESTION.open     there until someone answers, so that a replayed requestState answers nothing
+    QUESTION.answer   the client's answer
+"""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from itertools import count
+
+from app.control.sessions import SessionStore
+from app.core.background import detach
+from app.core.call import ANSWER_SECONDS, Call, InputRequired, Question
+from app.core.codec import Json
+from app.core.errors import Code, ControlUnavailable, Failure, ProtocolError
+from app.core.events import Event, Events
+from app.upstreams.bridge import Direct
+from app.upstreams.link import MAY_HAVE_ACTED
+from app.upstreams.session import Listener
+
+BEAT_SECONDS = 5
+_MAX_QUEUED = 100
+
+Request = Callable[[Listener], Awaitable[Json]]
+
+
+class Parking:
+    def __init__(self, store: SessionStore, events: Events) -> None:
+        self.store = store
+        self.events = events
+
+    async def start(self, call: Call, request: Request) -> Json:
+        parked = _Parked(self, call, request)
+        try:
+            while (result := await _act_on(call, await parked.next_item(), parked.id, position=0)) is None:
+                pass
+            return result
+        except InputRequired:
+            detach(parked.relay())
+            raise
+        except BaseException:
+            parked.work.cancel()
+            raise
+
+    async def resume(self, call: Call) -> Json:
+        parked_id, position, question = call.memo["parked"], call.memo["position"], call.memo["question"]
+        if not await self.store.take_answer(call.caller, f"{question}.open"):
+            raise _ended("This question was already answered, or its time ran out.")
+        try:
+            await self.store.post_answer(call.caller, f"{question}.answer", {"answer": call.answers.get(question)})
+            while True:
+                position += 1
+                item = await self.take(call, f"{parked_id}.{position}", 3 * BEAT_SECONDS)
+                if (result := await _act_on(call, item, parked_id, position)) is not None:
+                    return result
+        except TimeoutError:
+            raise _ended("The gateway process that held this call has gone.") from None
+        except asyncio.CancelledError:
+            detach(self.store.broadcast(Event(call.caller.tenant.id, "cancel", parked_id)))
+            raise
+
+    async def take(self, call: Call, key: str, seconds: float) -> Json:
+        posted = asyncio.Event()
+
+        def hear(event: Event) -> None:
+            # After a gap in the change feed, "changed" stands for whatever was missed.
+            if event.kind == "changed" or event.subject == key:
+                posted.set()
+
+        with self.events.subscribe(call.caller.tenant.id, hear):
+            async with asyncio.timeout(seconds):
+                while not isinstance(item := await self.store.take_answer(call.caller, key), dict):
+                    await posted.wait()
+                    posted.clear()
+                return item
+
+
+class _Parked:
+    """The upstream's side of one call."""
+
+    def __init__(self, parking: Parking, call: Call, request: Request) -> None:
+        self.id = f"parked-{secrets.token_hex(12)}"
+        self._parking = parking
+        self._call = call
+        self._outbox: asyncio.Queue[Json] = asyncio.Queue(_MAX_QUEUED)
+        self._asking = asyncio.Lock()
+        self.work = detach(self._run(request))
+
+    async def notify(self, method: str, params: Json) -> None:
+        await self._outbox.put({"notice": method, "params": params})
+
+    async def ask(self, question: Question) -> Json | None:
+        if not self._call.can_ask(question):
+            return None
+        caller, store, key = self._call.caller, self._parking.store, f"upstream-{secrets.token_hex(12)}"
+        async with self._asking:
+            await store.post_answer(caller, f"{key}.open", True)
+            await self._outbox.put({"question": key, **question._asdict()})
+            try:
+                answer = (await self._parking.take(self._call, f"{key}.answer", ANSWER_SECONDS))["answer"]
+            except TimeoutError:
+                # No request of the client's is open, so this silence is the only sign that it has left.
+                self.work.cancel()
+                raise asyncio.CancelledError from None
+        return answer if isinstance(answer, dict) else None
+
+    async def next_item(self) -> Json:
+        if self.work.done() and self._outbox.empty():
+            return {"outcome": "failure", **_ended("The call that asked this question has ended.").to_json()}
+        with suppress(TimeoutError):
+            async with asyncio.timeout(BEAT_SECONDS):
+                return await self._outbox.get()
+        return {}
+
+    async def relay(self) -> None:
+        def hear(event: Event) -> None:
+            if (event.kind, event.subject) == ("cancel", self.id):
+                self.work.cancel()
+
+        caller = self._call.caller
+        try:
+            with self._parking.events.subscribe(caller.tenant.id, hear), suppress(Failure, ControlUnavailable):
+                for position in count(1):
+                    item = await self.next_item()
+                    await self._parking.store.post_answer(caller, f"{self.id}.{position}", item)
+                    if "outcome" in item:
+                        return
+        finally:
+            self.work.cancel()
+
+    async def _run(self, request: Request) -> None:
+        try:
+            item = {"outcome": "result", "result": await request(self)}
+        except Failure as failure:
+            item = {"outcome": "failure", **failure.to_json()}
+        except ProtocolError as error:
+            item = {"outcome": "error", **error.to_json()}
+        except ControlUnavailable:
+            item = {"outcome": "failure", **_ended("The gateway could not sign its request.").to_json()}
+        await self._outbox.put(item)
+
+
+async def _act_on(call: Call, item: Json, parked_id: str, position: int) -> Json | None:
+    """The call's result, if the item holds it."""
+    match item:
+        case {"notice": method, "params": params}:
+            await Direct(call).notify(method, params)
+        case {"question": key, "method": method, "params": params}:
+            call.memo = {"parked": parked_id, "position": position, "question": key}
+            raise InputRequired({key: Question(method, params)})
+        case {"outcome": "failure", "error": code, **fields}:
+            raise Failure(Code(code), **fields)
+        case {"outcome": "error", **fields}:
+            raise ProtocolError(**fields)
+    return item.get("result")
+
+
+def _ended(message: str) -> Failure:
+    return Failure(Code.UPSTREAM_UNAVAILABLE, message, MAY_HAVE_ACTED)
