@@ -54,9 +54,10 @@ class RequireAssertion:
             if self._fetched_at < newer_than:
                 await asyncio.sleep(max(0, self._fetched_at + _RETRY_SECONDS - time.monotonic()))
                 try:
-                    async with httpx2.AsyncClient(timeout=5) as client:
+                    # A proxy that is set for the agent could answer a plain HTTP request with keys of its own.
+                    async with httpx2.AsyncClient(timeout=5, trust_env=self._keys_url.startswith("https:")) as client:
                         self._keys = {"keys": (await client.get(self._keys_url)).raise_for_status().json()["keys"]}
-                except (httpx2.HTTPError, ValueError, LookupError) as error:
+                except (httpx2.HTTPError, ValueError, LookupError, TypeError) as error:
                     log.error("cannot fetch the gateway's keys", url=self._keys_url, cause=str(error))
                 self._fetched_at = time.monotonic()
 

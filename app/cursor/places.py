@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,8 @@ from app.cursor.process import Launch
 
 _PASSED_ON = (
     *("PATH", "LANG", "LC_ALL", "TZ", "CURSOR_API_KEY"),
-    *("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"),
+    *("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy"),
+    *("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"),
 )
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime"),
@@ -28,6 +30,13 @@ class OwnMachine:
     """Over stdio the caller is the person who started the server, and the agent runs as they would run it."""
 
     state_dir: Path
+
+    def __post_init__(self) -> None:
+        try:
+            self.state_dir.mkdir(0o700, parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.state_dir).close()
+        except OSError as error:
+            raise invalid(f"Chats cannot be kept: {error}.", "Set CURSOR_STATE_DIR to a writable folder.") from None
 
     @property
     def is_isolated(self) -> bool:
@@ -59,6 +68,7 @@ class SharedMachine(OwnMachine):
         self.roots, self.shared = [_existing(each) for each in self.roots], [_existing(each) for each in self.shared]
         if any(self.state_dir.is_relative_to(each) for each in (*self.roots, *self.shared)):
             raise invalid("The actors' chats would lie where every agent can read.", "Set CURSOR_STATE_DIR elsewhere.")
+        super().__post_init__()
         if self.use_bubblewrap:
             self._try_bubblewrap()
 
@@ -82,19 +92,28 @@ class SharedMachine(OwnMachine):
         try:
             self._confined(Path(f"/proc/self/fd/{descriptor}").readlink())
             program = Path(command[0]).resolve()
-            visible = (*_SYSTEM, *map(str, (*self.shared, program.parent)))
             wrapped = [
                 # bubblewrap would die of SIGTERM and take the agent along before its grace time.
                 *("env", "--ignore-signal=TERM", "bwrap", "--unshare-all", "--share-net", "--die-with-parent"),
                 *("--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"),
-                *(word for path in visible for word in ("--ro-bind-try", path, path)),
+                *self._read_only_mounts(program),
                 *("--bind", str(home), str(home), "--bind-fd" if may_write else "--ro-bind-fd", str(descriptor)),
                 *(str(workspace), "--chdir", str(workspace), "--"),
                 *("env", "--default-signal=TERM", str(program), *command[1:]),
             ]
-            yield Launch(wrapped, environment, home, [descriptor])
+            # It starts outside the sandbox, so not in a folder where an agent could have left a program.
+            yield Launch(wrapped, environment, Path("/"), [descriptor])
         finally:
             os.close(descriptor)
+
+    def _read_only_mounts(self, program: Path) -> list[str]:
+        """The CLI needs its folder. Where that or the system holds the chats or a root, an empty folder covers them."""
+        is_in_home = Path.home().resolve().is_relative_to(program.parent)
+        system = [*map(Path, _SYSTEM), program if is_in_home else program.parent]
+        covered = [each for each in (self.state_dir, *self.roots) if not set(each.parents).isdisjoint(system)]
+        mounts = [(each, ["--tmpfs", str(each)]) for each in covered]
+        mounts += [(each, ["--ro-bind-try", str(each), str(each)]) for each in (*system, *self.shared)]
+        return [word for _, words in sorted(mounts, key=lambda mount: len(mount[0].parts)) for word in words]
 
     def _confined(self, path: str | Path) -> Path:
         if not any(Path(path).is_relative_to(root) for root in self.roots):

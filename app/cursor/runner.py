@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -47,7 +47,9 @@ class Runner:
 
     async def stop(self) -> None:
         """Asked a second time, it stops waiting: whoever asks is about to kill this process."""
-        self._grace, self._is_stopping = 0 if self._is_stopping else self._grace, True
+        if self._is_stopping:
+            self._grace = 0
+        self._is_stopping = True
         for job in self._jobs:
             job.cancel()
         await asyncio.gather(*self._jobs, return_exceptions=True)
@@ -99,19 +101,22 @@ class Runner:
         return ["-p", "--output-format", "stream-json", "--trust", *force, *given]
 
     async def _question(self, actor: str, arguments: Sequence[str]) -> str:
-        output = bytearray()
+        output, command = bytearray(), f"`cursor-agent {' '.join(arguments)}`"
+        hint = "Run it in a terminal to see why."
         async with (
             self._question_slots,
             self._child(arguments, "", actor, self.place.workspace(None), may_write=False) as child,
         ):
-            with suppress(TimeoutError):
+            try:
                 async with asyncio.timeout(_QUESTION_SECONDS):
                     async for line in child.lines():
                         output += (line + b"\n")[: _MAX_ANSWER_BYTES - len(output)]
-                    await child.linger(_LINGER_SECONDS)
+            except TimeoutError:
+                raise Failure(Code.TIMEOUT, f"{command} did not end within {_QUESTION_SECONDS} s.", hint) from None
+            await child.linger(_LINGER_SECONDS)
         if child.exit_code:
-            message = f"`cursor-agent {' '.join(arguments)}` failed with code {child.exit_code}. {child.stderr}"
-            raise Failure(Code.UPSTREAM_UNAVAILABLE, message, "Run it in a terminal to see why.")
+            message = f"{command} failed with code {child.exit_code}. {child.stderr}"
+            raise Failure(Code.UPSTREAM_UNAVAILABLE, message, hint)
         return output.decode(errors="replace").strip()
 
     @asynccontextmanager

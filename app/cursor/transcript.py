@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from app.core.codec import Json
 
 MAX_PATHS = 1000
-_MAX_RESULT_CHARS = 500_000
+_MAX_RESULT_BYTES = 500_000
 _MAX_LABEL_CHARS = 200
 _WRITING_TOOLS = frozenset({"edit", "write", "delete"})
 
@@ -71,8 +71,9 @@ class Transcript:
         outcome = self.outcome or {}
         text = outcome["result"] if isinstance(outcome.get("result"), str) else self.last_message
         status, duration = _label(outcome.get("subtype")) or "success", outcome.get("duration_ms")
+        kept = text.encode()[:_MAX_RESULT_BYTES].decode(errors="ignore")
         return Report(
-            result=text[:_MAX_RESULT_CHARS],
+            result=kept,
             status=status,
             is_error=bool(outcome.get("is_error")) or status != "success",
             session_id=self.session_id,
@@ -84,7 +85,7 @@ class Transcript:
             files_proposed=list(self.proposed),
             noise_lines=self.noise_lines,
             stderr=stderr or None,
-            notices=[f"The result is cut from {len(text):,} characters."] if len(text) > _MAX_RESULT_CHARS else [],
+            notices=[f"The result is cut from {len(text):,} characters."] if kept != text else [],
         )
 
     def _hear_tool(self, tool_call: Json, *, is_completed: bool) -> str:

@@ -20,7 +20,14 @@ def tenant(deployment, gateway, environment, root):
     require("bwrap")
     tenant, port = deployment.tenant(), free_port()
     options = ["--http", "--tenant", tenant.name, "--gateway", gateway.url, "--root", root, "--port", port]
-    with listening(port, [*GATEPOST, "cursor", *options], env=environment):
+    # The agent's proxy is not one to fetch the gateway's keys through. This one refuses all that it is asked.
+    proxy = {
+        "HTTP_PROXY": f"http://127.0.0.1:{port}",
+        "http_proxy": f"http://127.0.0.1:{port}",
+        "NO_PROXY": "",
+        "no_proxy": "",
+    }
+    with listening(port, [*GATEPOST, "cursor", *options], env=environment | proxy):
         tenant.runner_url = f"http://127.0.0.1:{port}/mcp"
         assert "5 tools" in attach(tenant, tenant.runner_url, "cursor")[-1]
         yield tenant
@@ -50,6 +57,7 @@ def test_a_run_sees_only_its_workspace(caller, root, tmp_path):
     seen = json.loads(done["result"])
     assert list(seen["tried"].values()) == ["mine", "No such file or directory", "No such file or directory"]
     assert not {"GATEPOST_SECRET_KEY", "OTHER_SECRET"} & seen["environment"].keys()
+    assert "http_proxy" in seen["environment"]
     assert done["files_changed"] == [f"{root}/mine/made"]
 
     (root / "link").symlink_to(tmp_path)
@@ -91,7 +99,7 @@ async def test_a_cancellation_reaches_the_sandbox_with_its_grace(caller, root, e
     ("variables", "cause"),
     [({"PATH": "/nowhere"}, "--container-is-boundary"), ({"CURSOR_SANDBOX": "on"}, "CURSOR_SANDBOX")],
 )
-def test_it_refuses_to_start_unsafely(environment, root, variables, cause):
-    command = [*GATEPOST, "cursor", "--http", "--tenant", "t", "--gateway", "http://127.0.0.1:9", "--root", root]
+def test_it_refuses_to_start_unsafely(gateway, environment, root, variables, cause):
+    command = [*GATEPOST, "cursor", "--http", "--tenant", "t", "--gateway", gateway.url, "--root", root]
     done = subprocess.run(command, env=environment | variables, capture_output=True, text=True, timeout=60)
     assert (done.returncode, cause in done.stderr) == (1, True)

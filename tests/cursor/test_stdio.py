@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters
 
+from app.core.model import UPSTREAM_BYTES
 from app.cursor.chats import Chat
 from app.cursor.places import OwnMachine
 from app.cursor.runner import Runner
@@ -99,6 +100,12 @@ async def test_a_missing_result_is_an_error_with_stderr(client):
     assert "code 1 and no result. Authentication required" in done["result"]
 
 
+async def test_the_longest_result_fits_an_upstreams_default_size(client):
+    result = await client.call_tool("cursor_agent", {"prompt": "ramble 600000"})
+    assert "cut from 600,000" in result.structured_content["notices"][0]
+    assert len(result.model_dump_json().encode()) < UPSTREAM_BYTES
+
+
 async def test_runs_are_bounded_and_a_reader_is_not_blamed_for_a_writer(client):
     runs = await asyncio.gather(
         *(report(client, "time 0.3\nshell f") for _ in range(3)), report(client, "time 0.3", mode="ask")
@@ -142,6 +149,8 @@ async def test_models_and_health(client, monkeypatch):
     assert "CURSOR_API_KEY" in (await result("cursor_health"))["problems"][0]
     monkeypatch.setenv("CURSOR_API_KEY", "key")
     assert (await result("cursor_health"))["healthy"]
+    monkeypatch.setattr("app.cursor.runner._QUESTION_SECONDS", 0)
+    assert "did not end within" in (await result("cursor_health"))["problems"][0]
     monkeypatch.setenv("PATH", "/nowhere")
     assert "Install the Cursor CLI" in (await result("cursor_health"))["problems"][0]
 
