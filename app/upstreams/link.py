@@ -24,6 +24,7 @@ MAY_HAVE_ACTED = "It may have acted. Check before you call again."
 NOTHING_SENT = "The call was not sent. Try again later."
 # A stream may hold many messages. Without an end to them, one upstream could keep a process busy until its timeout.
 _STREAM_ALLOWANCE = 10
+_LINES_A_TURN = 20
 _SHORTEST_SECRET = 8
 _TIMEOUTS = {"timeout": {"connect": 5}}
 # Servers commonly close an idle connection after 5 s, and a call that races with that cannot be retried.
@@ -110,7 +111,9 @@ class Link:
         async for chunk in response.aiter_raw():
             self._check_size(response.num_bytes_downloaded, _STREAM_ALLOWANCE)
             *ends, rest = chunk.split(b"\n")
-            for end in ends:
+            for number, end in enumerate(ends, 1):
+                if number % _LINES_A_TURN == 0:
+                    await asyncio.sleep(0)  # One chunk can hold thousands, and other requests are waiting.
                 line += end
                 if line.startswith(b"data:"):
                     data += line[5:] + b"\n"
@@ -120,7 +123,6 @@ class Link:
                 elif not line.strip():
                     if data and kind in {b"", b"message"}:
                         yield bytes(data)
-                        await asyncio.sleep(0)  # One chunk can hold thousands, and other requests are waiting.
                     data, kind = bytearray(), b""
                 line.clear()
             line += rest

@@ -34,9 +34,12 @@ class Parking:
     def __init__(self, store: SessionStore, events: Events) -> None:
         self.store = store
         self.events = events
+        self._running: set[asyncio.Task[None]] = set()
 
     async def start(self, call: Call, request: Request) -> Json:
         parked = _Parked(self, call, request)
+        self._running.add(parked.work)
+        parked.work.add_done_callback(self._running.discard)
         try:
             while (result := await _act_on(call, await parked.next_item(), parked.id, position=0)) is None:
                 pass
@@ -64,6 +67,11 @@ class Parking:
         except asyncio.CancelledError:
             detach(self.store.broadcast(Event(call.caller.tenant.id, "cancel", parked_id)))
             raise
+
+    async def cancel_all(self) -> None:
+        for work in self._running:
+            work.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
 
     async def take(self, call: Call, key: str, seconds: float) -> Json:
         posted = asyncio.Event()
@@ -111,12 +119,18 @@ class _Parked:
         return answer if isinstance(answer, dict) else None
 
     async def next_item(self) -> Json:
-        if self.work.done() and self._outbox.empty():
-            return {"outcome": "failure", **_ended("The call that asked this question has ended.").to_json()}
-        with suppress(TimeoutError):
-            async with asyncio.timeout(BEAT_SECONDS):
-                return await self._outbox.get()
-        return {}
+        """Empty if there was nothing to say for a beat."""
+        if self._outbox.empty():
+            arrival = asyncio.create_task(self._outbox.get())
+            try:
+                await asyncio.wait([arrival, self.work], timeout=BEAT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                arrival.cancel()
+            if arrival.done():
+                return arrival.result()
+        if not self._outbox.empty():
+            return self._outbox.get_nowait()
+        return _failed(_ended("The call that asked this question has ended.")) if self.work.done() else {}
 
     async def relay(self) -> None:
         def hear(event: Event) -> None:
@@ -138,11 +152,11 @@ class _Parked:
         try:
             item = {"outcome": "result", "result": await request(self)}
         except Failure as failure:
-            item = {"outcome": "failure", **failure.to_json()}
+            item = _failed(failure)
         except ProtocolError as error:
             item = {"outcome": "error", **error.to_json()}
         except ControlUnavailable:
-            item = {"outcome": "failure", **_ended("The gateway could not sign its request.").to_json()}
+            item = _failed(_ended("The gateway could not sign its request."))
         await self._outbox.put(item)
 
 
@@ -159,6 +173,10 @@ async def _act_on(call: Call, item: Json, parked_id: str, position: int) -> Json
         case {"outcome": "error", **fields}:
             raise ProtocolError(**fields)
     return item.get("result")
+
+
+def _failed(failure: Failure) -> Json:
+    return {"outcome": "failure", **failure.to_json()}
 
 
 def _ended(message: str) -> Failure:

@@ -100,6 +100,9 @@ class Remotes:
         return passed_on(call, remote.link, result)
 
     async def sweep(self, idle_seconds: float = _IDLE_SECONDS) -> None:
+        """With 0, as at shutdown, a call that is parked for its client's answer counts as idle too."""
+        if not idle_seconds:
+            await self._parking.cancel_all()
         closing = [task for remote in self._remotes.values() for task in remote.close_idle(idle_seconds)]
         await asyncio.gather(*closing, return_exceptions=True)
         unused = [key for key, remote in self._remotes.items() if not remote.sessions and not remote.calls]

@@ -87,4 +87,9 @@ def test_a_call_ends_with_no_answer_or_with_its_process(own_deployment, legacy):
     for paused in (ignored, orphaned):
         assert tool_result(client.post(reply_to(client, paused, "accept")).json())["error"] == "upstream_unavailable"
     assert (answers_at(legacy), len(legacy.got("tools/call"))) == ([], 2)
+
+    client.post(client.call("up_act"))
+    gateway.stop()
+    closed = [each.headers["mcp-session-id"] for each in legacy.got("DELETE")]
+    assert legacy.got("tools/call")[-1].headers["mcp-session-id"] in closed
     assert "Traceback" not in gateway.log.read_text()
