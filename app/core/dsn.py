@@ -113,13 +113,23 @@ def parse_dsn(text: str, *, default_user: str = "") -> Dsn:
         raise _unreadable("its port is not a number from 1 to 65535")
     if not user:
         raise _unreadable("it names no user")
-    if not re.fullmatch(r"/.*|[\w.:-]+", fields.setdefault("host", "localhost")):
+    if not re.fullmatch(r"/.*|[\w.-]+|[0-9a-fA-F:.]+", fields.setdefault("host", "localhost")):
         raise _unreadable("it must name exactly one host")
     fields["sslmode"] = _ssl_mode(fields)
     fields.pop("ssl", None)
     fields.pop("sslaccept", None)
     fields |= {name: str(Path(fields[name]).absolute()) for name in _FILES if fields.get(name, "system") != "system"}
-    return Dsn(port=int(port), user=user, dbname=fields.pop("dbname", user), **fields)
+    return _storable(Dsn(port=int(port), user=user, dbname=fields.pop("dbname", user), **fields))
+
+
+def _storable(dsn: Dsn) -> Dsn:
+    """Its URL is what gets stored and read again, and percent-encoding makes that longer than what was given."""
+    try:
+        if len(dsn.url) > _MAX_CHARS:
+            raise _unreadable("it is too long")
+    except UnicodeEncodeError:
+        raise _unreadable("it is not UTF-8 text") from None
+    return dsn
 
 
 def _ssl_mode(fields: dict[str, str]) -> str:

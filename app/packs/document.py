@@ -14,6 +14,8 @@ MAX_BYTES = 2_000_000
 _MAX_DEPTH = 20
 # Aliases repeat text, so a small file could otherwise stand for a huge one.
 _MAX_EXPANDED_CHARS = 2 * MAX_BYTES
+# A value takes far longer to check than a character does. This allows 100,000 of them.
+_CHARS_PER_VALUE = 40
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
 
@@ -78,7 +80,7 @@ class Document:
                 value = [self._node(item, (*place, index)) for index, item in enumerate(self._children())]
             case _:
                 value = self._mapping(place)
-        self._count(event, 1)
+        self._count(event, _CHARS_PER_VALUE)
         if event.anchor:
             self._anchors[event.anchor] = value, self._chars - before
         return value
@@ -103,7 +105,7 @@ class Document:
     def _count(self, event: Any, chars: int) -> None:
         self._chars += chars
         if self._chars > _MAX_EXPANDED_CHARS:
-            raise _at(event, "The aliases expand to too much text. Repeat less, or split the pack.")
+            raise _at(event, "The pack has too many values, or its aliases expand to too much text. Split it.")
 
 
 def _at(event: Any, message: str) -> Unreadable:

@@ -1,5 +1,6 @@
 """A pack file, and everything that can be found wrong with it without a database."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -131,7 +132,8 @@ def _inconsistencies(pack: Pack) -> Iterator[Problem]:
             for index, message in enumerate(entry.messages):
                 yield from _check_template((*place, "messages", index, "template"), message.template, names)
         if len(set(names)) < len(names):
-            yield Problem(place, f"{entry.name} uses the name {max(names, key=names.count)} twice. Rename one.")
+            [(repeated, _)] = Counter(names).most_common(1)
+            yield Problem(place, f"{entry.name} uses the name {repeated} twice. Rename one.")
         if not isinstance(entry, ToolSpec) and any(each.ask or each.default_from for each in entry.parameters):
             yield Problem(place, f"{entry.name}: only a tool's parameters take ask or default_from. Remove it.")
 
@@ -157,6 +159,8 @@ def _check_template(place: Place, source: str, names: Sequence[str]) -> Iterator
         yield Problem(place, f"The template is not valid Jinja: {error.message}", error.lineno - 1)
     except RecursionError:
         yield Problem(place, "The template is nested too deeply. Simplify it.")
+    except ValueError:
+        yield Problem(place, "The template has a number with too many digits. Quote it.")
 
 
 def _misfits(sql: Sql) -> Iterator[Problem]:

@@ -1,15 +1,32 @@
 """Sandboxed text templates. Rows and arguments are data to a template, never part of it."""
 
 from functools import cached_property
+from typing import Any
 
-from jinja2 import StrictUndefined, Template, TemplateError, meta
+from jinja2 import StrictUndefined, Template, TemplateError, meta, pass_context
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from app.core.codec import Json
 from app.core.errors import Code, Failure
 
+_MAX_REPEATED = 100_000
+_MAX_POWER_BITS = 10_000
+
 
 class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**"})
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        """In `"#" * row.total` the size comes from a tenant, and the memory is everyone's."""
+        match operator, left, right:
+            case "**", int(), int() if left.bit_length() * right > _MAX_POWER_BITS:
+                raise OverflowError("a power is too large")
+            case ("*", str() | [*_] as items, int(times)) | ("*", int(times), str() | [*_] as items):
+                if len(items) * times > _MAX_REPEATED:
+                    raise OverflowError(f"a repetition is longer than {_MAX_REPEATED:,}")
+        return super().call_binop(context, operator, left, right)
+
     def getattr(self, obj: object, attribute: str) -> object:
         """`row.items` means the column of that name, not the method."""
         if isinstance(obj, dict) and attribute in obj:
@@ -21,14 +38,19 @@ _SANDBOX = _Sandbox(
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
-    finalize=lambda value: "NULL" if value is None else value,
+    # With an optimizer, or a `finalize` that needs no context, merely checking a template evaluates its constants.
+    optimized=False,
+    finalize=pass_context(lambda _, value: "NULL" if value is None else value),
 )
 _SANDBOX.globals.clear()
 
 
 def variables_in(source: str) -> set[str]:
     """Raises TemplateSyntaxError."""
-    return meta.find_undeclared_variables(_SANDBOX.parse(source))
+    tracker = meta.TrackingCodeGenerator(_SANDBOX)
+    tracker.optimizer = None  # It ignores the environment's choice.
+    tracker.visit(_SANDBOX.parse(source))
+    return tracker.undeclared_identifiers
 
 
 class TextTemplate:

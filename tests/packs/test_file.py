@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from contextlib import suppress
 
 import jsonschema
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from app.core.errors import Failure
 from app.packs.definition import Pack
 from app.packs.file import SHIPPED, PackFile
+from app.packs.templates import TextTemplate
 from tests.support.tools import ROOT
 
 GOOD = """\
@@ -109,3 +111,32 @@ def test_the_published_schema_is_current_and_fits_the_shipped_packs():
     assert schema == Pack.model_json_schema()
     for file in SHIPPED.iterdir():
         jsonschema.validate(yaml.safe_load(file.read_text()), schema)
+
+
+def with_template(template):
+    return f"name: a\nprompts: [{{name: p, description: d, messages: [{{template: {json.dumps(template)}}}]}}]"
+
+
+def test_a_flood_of_tiny_values_is_refused_before_it_is_checked():
+    assert "too many values" in refusal(f"name: a\ntools: [{'a,' * 900_000}]")
+
+
+def test_a_number_too_long_for_python_is_a_problem_with_a_line():
+    assert "p.yaml:2: The template has a number" in refusal(with_template("{{ " + "1" * 5000 + " }}"))
+
+
+@pytest.mark.parametrize("expression", ["'a' * 10000000", "'a' | center(10000000)", "'%10000000d' % 1"])
+def test_checking_a_template_evaluates_nothing(expression):
+    tracemalloc.start()
+    PackFile("p.yaml", with_template("{{ " + expression + " }}").encode())
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak_bytes < 5_000_000
+
+
+@pytest.mark.parametrize(("expression", "small"), [("'#' * n", "##"), ("n * [0]", "[0, 0]"), ("3 ** n", "9")])
+def test_a_tenants_number_cannot_make_a_template_fill_the_memory(expression, small):
+    template = TextTemplate("{{ " + expression + " }}")
+    assert template.render({"n": 2}, 1000) == small
+    with pytest.raises(Failure, match=r"too large|longer than"):
+        template.render({"n": 10**12}, 1000)

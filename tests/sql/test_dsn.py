@@ -91,3 +91,17 @@ def test_any_text_is_read_or_refused(start, rest):
         assert failure.code == "invalid_arguments"
     else:
         assert parse_dsn(dsn.url) == dsn
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("postgresql://app:\udc8f@db/shop", "not UTF-8"),
+        (f"postgresql://app:{'!' * 3000}@db/shop", "too long"),
+        ("host=db:x user=app", "exactly one host"),
+    ],
+    ids=["bytes", "grows", "colon"],
+)
+def test_what_could_not_be_stored_and_read_back_is_refused(text, reason):
+    with pytest.raises(Failure, match=reason):
+        parse_dsn(text)
