@@ -1,0 +1,1 @@
+"""One-connection latency of everything but the main workloads: `python -m bench.latency`."""

@@ -1,0 +1,1 @@
+"""Long mixed load with restarts: `python -m bench.soak`."""
