@@ -41,7 +41,7 @@ async def audit(
             async for record in audit_log.oldest_first(control, only):
                 print(dumps(record))
             return
-        records = (await audit_log.newest(control, only, limit))[::-1]
+        records = (await audit_log.newest(control, only, limit)).records[::-1]
         rows = records if as_json else [_summary(record) for record in records]
         show(rows, as_json=as_json, columns=_COLUMNS, empty="No records match.")
         if follow:

@@ -1,9 +1,12 @@
 """A member's own pages: connecting a client, their tokens, and their calls."""
 
+from collections.abc import Mapping
 from typing import get_args
 
 from starlette.responses import Response
 
+from app.console.audit_log import PATIENCE_SECONDS
+from app.console.paging import sliced
 from app.console.visit import Visit, page
 from app.control import audit, members, tokens
 from app.control.actions import record_action
@@ -11,7 +14,7 @@ from app.core import clients
 from app.core.codec import Json
 from app.core.durations import parse_duration
 from app.core.errors import invalid, not_found
-from app.core.model import ROLE_SCOPES, Scope, own_scopes
+from app.core.model import ROLE_SCOPES, Role, Scope, own_scopes
 from app.web.site import site_of
 
 _RECENT = 50
@@ -48,6 +51,16 @@ async def revoke_among(visit: Visit, revocable: list[Json]) -> None:
         await record_action(transaction, visit.caller, "revoke token", {"id": token_id})
 
 
+def as_shown(listed: list[Json], roles: Mapping[str, Role]) -> list[Json]:
+    """Those of these members, active ones first and then the newest, with the scopes that they have in effect."""
+    shown = [
+        each | {"scopes": sorted(ROLE_SCOPES[role].intersection(Scope if each["scopes"] is None else each["scopes"]))}
+        for each in listed
+        if (role := roles.get(each["actor"]))
+    ]
+    return sorted(shown, key=lambda each: (each["status"] != "active", each["actor"], -each["created_at"].timestamp()))
+
+
 async def _connect(visit: Visit, token: str | None = None) -> Response:
     scopes = [scope for scope in Scope if scope in visit.caller.scopes]
     return visit.render("connect.html", scopes=scopes, setups=setups(visit, token))
@@ -59,10 +72,14 @@ async def _make_token(visit: Visit) -> Response:
     return await _connect(visit, await issue_token(visit, visit.caller.actor, scopes))
 
 
+async def _role(visit: Visit) -> Role:
+    role: Role = (await members.find(visit.control, visit.caller.tenant.id, visit.caller.actor))["role"]
+    return role
+
+
 async def _is_narrowed(visit: Visit) -> bool:
     """A token with fewer scopes than its member must not learn about the member's other credentials, or end them."""
-    member = await members.find(visit.control, visit.caller.tenant.id, visit.caller.actor)
-    return visit.caller.scopes < ROLE_SCOPES[member["role"]] - {Scope.ADMIN}
+    return visit.caller.scopes < ROLE_SCOPES[await _role(visit)] - {Scope.ADMIN}
 
 
 async def _own_tokens(visit: Visit) -> list[Json]:
@@ -73,7 +90,8 @@ async def _own_tokens(visit: Visit) -> list[Json]:
 
 
 async def _tokens(visit: Visit) -> Response:
-    return visit.render("tokens.html", tokens=await _own_tokens(visit))
+    own = as_shown(await _own_tokens(visit), {visit.caller.actor: await _role(visit)})
+    return visit.render("tokens.html", tokens=sliced(visit, own, _RECENT))
 
 
 async def _revoke(visit: Visit) -> Response:
@@ -87,7 +105,7 @@ async def _activity(visit: Visit) -> Response:
     own = audit.Filter(caller.tenant.name, caller.tenant.id, caller.actor, credential=credential)
     return visit.render(
         "activity.html",
-        records=await audit.newest(visit.control, own, _RECENT),
+        records=(await audit.newest(visit.control, own, _RECENT, patience=PATIENCE_SECONDS)).records,
         refusals=await audit.failed_sign_ins(visit.control, own, _RECENT // 5),
     )
 

@@ -11,12 +11,18 @@ from app.console.formatting import as_text
 from app.console.visit import Visit, page
 from app.control import audit
 from app.control.names import fold
+from app.control.usage import SUCCESSES
 from app.core.durations import parse_duration
 from app.core.errors import Code, invalid
 
+PATIENCE_SECONDS = 0.1
+_THOROUGH_SECONDS = 10
 _PAGE = 50
 _CHUNK_CHARS = 64_000
-_OUTCOMES = ("ok", "previewed", *Code, "tool_error", "cancelled", "expired", "revoked", "suspended")
+_OUTCOMES = (
+    *SUCCESSES,
+    *sorted((*Code, "tool_error", "internal_error", "cancelled", "expired", "revoked", "suspended")),
+)
 _COLUMNS = (
     *("time", "tenant", "actor", "credential", "client", "address", "method", "tool", "database"),
     *("arguments", "outcome", "rows", "duration_ms", "request_id"),
@@ -43,9 +49,15 @@ def _position(text: str) -> audit.Position:
 
 async def _show(visit: Visit) -> Response:
     before = visit.asked("before")
-    records = await audit.newest(visit.control, _filter(visit), _PAGE + 1, _position(before) if before else None)
-    older = f"{records[-2]['time'].isoformat()} {records[-2]['id']}" if len(records) > _PAGE else None
-    return visit.render("audit.html", records=records[:_PAGE], older=older, outcomes=_OUTCOMES)
+    patience = _THOROUGH_SECONDS if visit.asked("thorough") else PATIENCE_SECONDS
+    found = await audit.newest(visit.control, _filter(visit), _PAGE, _position(before) if before else None, patience)
+    return visit.render(
+        "audit.html",
+        records=found.records,
+        older=found.rest and f"{found.rest[0].isoformat()} {found.rest[1]}",
+        stopped_at=found.rest[0] if found.rest and len(found.records) < _PAGE else None,
+        outcomes=dict.fromkeys((*_OUTCOMES, visit.asked("outcome") or "ok")),
+    )
 
 
 async def _export(visit: Visit) -> Response:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
+from app.console.wording import reworded
 from app.control.usage import SUCCESSES
 from app.core.codec import dumps
 
@@ -41,6 +42,7 @@ FILTERS: dict[str, Callable[[Any], object]] = {
     "milliseconds": milliseconds,
     "number": "{:,}".format,
     "visible": visible,
+    "reworded": reworded,
     "as_text": as_text,
     "tone": lambda outcome: "good" if outcome in SUCCESSES else "warn" if outcome == "approval_pending" else "bad",
 }

@@ -16,6 +16,7 @@ from app.control import databases, members, tenants, tokens, upstreams
 from app.control.actions import record_action
 from app.control.names import fold
 from app.core.codec import Json
+from app.core.errors import invalid
 from app.core.model import Caller, Database, Limits, Tenant, Upstream, WriteMode
 from app.core.parameters import Parameter
 from app.packs import store
@@ -108,6 +109,8 @@ async def _add_database(visit: Visit, tenant: Tenant) -> list[str]:
 async def _add_pack(visit: Visit, tenant: Tenant) -> list[str]:
     if text := visit.sent("pack_text"):
         label, content = "pack", text.encode()
+    elif not visit.sent("shipped"):
+        raise invalid("No pack was given.", "Choose a file, paste its YAML, or pick one that comes with Gatepost.")
     else:
         label = visit.chosen("shipped", _SHIPPED)
         content = (SHIPPED / f"{label}.yaml").read_bytes()

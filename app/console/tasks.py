@@ -46,6 +46,9 @@ async def _task(visit: Visit) -> Response:
     check_access(visit.caller)
     task_id = visit.request.path_params["task_id"]
     task = await views.detail(visit.control, visit.caller.tenant.id, task_id, _PAGE_BYTES, visit.asked("cursor"))
+    for each in task["artifacts"]:
+        if visit.asked("artifact") == str(each["number"]):
+            each |= await views.artifact(visit.control, visit.caller.tenant.id, task_id, each["number"])
     is_mine = task.get("holder") == visit.caller.actor and _LEASE_COOKIE in visit.request.cookies
     receipt = await _verified(visit, task) if "receipt" in task else None
     return visit.render("task.html", task=task, is_mine=is_mine, receipt=receipt, actors=await _actors(visit))

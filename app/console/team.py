@@ -5,7 +5,8 @@ from typing import cast, get_args
 
 from starlette.responses import Response
 
-from app.console.account import issue_token, revoke_among, setups
+from app.console.account import as_shown, issue_token, revoke_among, setups
+from app.console.paging import sliced
 from app.console.visit import Visit, page
 from app.control import approvals, members, tokens
 from app.control.actions import record_action
@@ -13,15 +14,21 @@ from app.control.names import fold
 from app.core.errors import invalid
 from app.core.model import Role
 
+_PAGE = 50
+
 
 def chosen_role(visit: Visit) -> Role:
     return cast(Role, visit.chosen("role", get_args(Role)))
 
 
 async def _members(visit: Visit) -> Response:
-    tenant_id = visit.caller.tenant.id
+    tenant_id, search = visit.caller.tenant.id, fold(visit.asked("search") or "")
+    found = sliced(
+        visit, [each for each in await members.listing(visit.control, tenant_id) if search in each["actor"]], _PAGE
+    )
     active = [each for each in await tokens.listing(visit.control, tenant_id) if each["status"] == "active"]
-    return visit.render("members.html", members=await members.listing(visit.control, tenant_id), tokens=active)
+    roles = {each["actor"]: each["role"] for each in found.shown}
+    return visit.render("members.html", members=found, tokens=as_shown(active, roles))
 
 
 async def _add(visit: Visit) -> Response:
@@ -60,7 +67,8 @@ async def _revoke(visit: Visit) -> Response:
 
 
 async def _approvals(visit: Visit) -> Response:
-    return visit.render("approvals.html", pending=await approvals.pending(visit.control, visit.caller.tenant.id))
+    pending = await approvals.pending(visit.control, visit.caller.tenant.id)
+    return visit.render("approvals.html", pending=sliced(visit, pending, _PAGE))
 
 
 async def _decide(visit: Visit, *, approve: bool) -> Response:

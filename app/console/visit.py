@@ -87,8 +87,8 @@ class Visit:
 
     def link(self, **changes: object) -> str:
         """This page with some of its query changed."""
-        query = {name: value for name, value in (dict(self.request.query_params) | changes).items() if value}
-        return f"?{urlencode(query)}"
+        query = dict(self.request.query_params) | {"done": None} | changes
+        return f"?{urlencode({name: value for name, value in query.items() if value})}"
 
     def render(self, template: str, /, **values: object) -> HTMLResponse:
         status = status_of(self.problem) if self.problem else 200
@@ -96,7 +96,9 @@ class Visit:
         return _pages.render(template, status, visit=self, visitor=self.visitor, done=done, page=values)
 
     def done(self, path: str, outcome: str) -> Response:
-        return redirect(f"/console{path}?done={outcome}")
+        """Staying on a page keeps its search and its place in the list."""
+        stays = self.request.url.path == f"/console{path}"
+        return redirect(f"/console{path}{self.link(done=outcome) if stays else f'?done={outcome}'}")
 
 
 def page(path: str, audience: Audience, show: View, **actions: View) -> Route:
@@ -110,15 +112,25 @@ def page(path: str, audience: Audience, show: View, **actions: View) -> Route:
         visitor = await sessions.visitor(request)
         if not (visitor.caller or visitor.is_operator):
             return to_sign_in(request, visitor)
-        _admit(visitor, audience)
         party = str(visitor.caller.tenant.id) if visitor.caller else "operator"
         visit = Visit(request, visitor, console, Rationed(console.control, console.turns, party))
+        try:
+            _admit(visitor, audience)
+            return await answer(visit)
+        except Failure as failure:
+            visit.problem = failure
+            is_within_section = failure.code != Code.FORBIDDEN and (request.path_params or request.url.query)
+            return visit.render("problem.html", back=path.partition("/{")[0] if is_within_section else "")
+
+    async def answer(visit: Visit) -> Response:
+        request, visitor = visit.request, visit.visitor
         if request.method == "POST":
-            visit.form = await sessions.form(request, visitor, _FORM_BYTES.get(audience, _USUAL_FORM_BYTES))
+            max_bytes = _FORM_BYTES.get(audience, _USUAL_FORM_BYTES)
+            visit.form = await site_of(request).sessions.form(request, visitor, max_bytes)
             try:
                 action = visit.chosen("action", tuple(actions))
                 if visitor.caller and action != "run":  # The pipeline counts that one itself.
-                    await console.pipeline.limiter.admit(visitor.caller)
+                    await visit.console.pipeline.limiter.admit(visitor.caller)
                 return await actions[action](visit)
             except Failure as failure:
                 visit.problem = failure
@@ -142,7 +154,7 @@ class ConsoleRoute(Route):
 
 def _admit(visitor: Visitor, audience: Audience) -> None:
     if audience == "operator" and not visitor.is_operator:
-        raise Failure(Code.FORBIDDEN, "This page is for operators.", "They sign in with `gatepost console-link`.")
+        raise Failure(Code.FORBIDDEN, "This page is for operators.", "They sign in with a one-time link.")
     if audience in {"member", "admin"}:
         if not visitor.caller:
             raise Failure(Code.FORBIDDEN, "This page is for a tenant's members.", "Sign out, then sign in as one.")

@@ -1,18 +1,20 @@
 """Browsing the schema, and trying tools through the pipeline that MCP clients use."""
 
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
 
 import orjson
 from mcp_types.version import LATEST_HANDSHAKE_VERSION
 from starlette.responses import Response
 
+from app.console import tool_form
+from app.console.paging import sliced
 from app.console.visit import Visit, page
 from app.core.call import Call, Choices, Client, Question
-from app.core.codec import Json, loads
-from app.core.errors import ProtocolError, invalid, not_found
+from app.core.codec import Json
+from app.core.errors import Failure, ProtocolError, invalid, not_found
 from app.core.model import Caller, Scope
 from app.sql import describe
+from app.tenantdb.catalog import Relation
 from app.web.site import site_of
 
 _TABLES_A_PAGE = 100
@@ -55,14 +57,17 @@ async def _schema(visit: Visit) -> Response:
         definition = (await describe.detail(source, [table])).partition("\n")[2]
         relation = (await source.catalog.snapshot()).named(table)[0]
         return visit.render("table.html", database=source.database.name, relation=relation, definition=definition)
-    if search := visit.asked("search"):
-        _, relations = await describe.find(source, search[:500])
-    else:
-        relations = list((await source.catalog.snapshot()).relations.values())
-    start = int(given) if (given := (visit.asked("from") or "")[:9]).isdecimal() else 0
-    end = start + _TABLES_A_PAGE
-    more = end if end < len(relations) else None
-    return visit.render("schema.html", database=source.database.name, relations=relations[start:end], more=more)
+    relations: Sequence[Relation] = ()
+    try:
+        if search := visit.asked("search"):
+            _, relations = await describe.find(source, search[:500])
+        else:
+            relations = list((await source.catalog.snapshot()).relations.values())
+    except Failure as failure:
+        visit.problem = failure  # The page stays, for its choice of the other databases.
+    return visit.render(
+        "schema.html", database=source.database.name, relations=sliced(visit, relations, _TABLES_A_PAGE)
+    )
 
 
 def _listed_tools(visit: Visit) -> list[Json]:
@@ -78,58 +83,33 @@ def _tool(visit: Visit) -> Json:
     raise not_found("tool of yours called", name, "The Tools page lists what you can call.")
 
 
-def _fields(tool: Json) -> list[Json]:
-    schema = tool["inputSchema"]
-    return [
-        {"name": name, "required": name in schema.get("required", ()), "schema": each if isinstance(each, dict) else {}}
-        for name, each in (schema.get("properties") or {}).items()
-    ]
-
-
 async def _tools(visit: Visit) -> Response:
     return visit.render("tools.html", tools=_listed_tools(visit))
 
 
 async def _try(visit: Visit, result: Json | None = None) -> Response:
     tool = _tool(visit)
-    blocks = [_readable(block) for block in result["content"]] if result else []
-    is_error = bool(result and result.get("isError"))
-    return visit.render("tool.html", tool=tool, fields=_fields(tool), blocks=blocks, is_error=is_error)
+    fields = tool_form.fields(tool)
+    return visit.render(
+        "tool.html",
+        tool=tool,
+        fields=[each for each in fields if not each.is_confirmation],
+        writes=any(each.is_confirmation for each in fields),
+        blocks=[] if result is None else tool_form.blocks(result),
+        is_error=bool(result and result.get("isError")),
+    )
 
 
 async def _run(visit: Visit) -> Response:
     tool, caller = _tool(visit), visit.caller
-    typed = [(field, visit.sent(f"argument {field['name']}")) for field in _fields(tool)]
-    arguments = {field["name"]: _value(text, field["schema"]) for field, text in typed if text}
+    typed = [(field, visit.sent(f"argument {field.name}")) for field in tool_form.fields(tool)]
+    arguments = {field.name: field.value(text) for field, text in typed if text}
     call = Call(caller, _CLIENT, _NoWayBack(caller), "tools/call", {"name": tool["name"], "arguments": arguments})
     call.address = site_of(visit.request).address(visit.request)
     try:
         return await _try(visit, await visit.console.pipeline.serve(call))
     except ProtocolError as error:
         raise invalid(error.message, "") from None
-
-
-def _value(text: str, schema: Json) -> Any:
-    if '"string"' not in orjson.dumps(schema.get("type") or schema.get("anyOf")).decode():
-        with suppress(ValueError):
-            return loads(text.encode())
-    return text
-
-
-def _readable(block: Json) -> Json:
-    """A content block's text and, where that is one of our JSON results, its parts."""
-    text = block.get("text", f"[{block['type']} content]")
-    data = None
-    with suppress(ValueError):
-        data = loads(text.encode())
-    match data:
-        case {"columns": list(columns), "rows": list(rows)} if all(isinstance(each, dict) for each in columns) and all(
-            isinstance(each, list) for each in rows
-        ):
-            return {"text": None, "data": data}
-        case dict():
-            return {"text": orjson.dumps(data, option=orjson.OPT_INDENT_2).decode(), "data": data}
-    return {"text": text, "data": {}}
 
 
 routes = [

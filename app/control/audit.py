@@ -1,11 +1,14 @@
 """The audit log: group commit, search and retention."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
+from itertools import cycle
+from typing import NamedTuple
 from uuid import UUID
 
 import orjson
@@ -19,11 +22,15 @@ _TYPES = {"time": "timestamptz", "tenant_id": "uuid", "rows": "bigint", "duratio
 _ARRAYS = (f"${at}::{_TYPES.get(name, 'text')}[]" for at, name in enumerate(AuditRecord._fields, 1))
 _INSERT = f"insert into audit ({', '.join(AuditRecord._fields)}) select * from unnest({', '.join(_ARRAYS)})"
 _PAGE = 5000
+# A partial index's own condition, which a parameter cannot prove.
+_FAILED = "outcome <> 'ok'"
 _POLL_SECONDS = 0.5
 # Processes commit their ids out of order, by less than this.
 _OVERLAP_SECONDS = 10
 
 Position = tuple[datetime, int]
+_START: Position = datetime.min.replace(tzinfo=UTC), 0
+_END: Position = datetime.max.replace(tzinfo=UTC), 0
 
 
 class AuditWriter:
@@ -53,8 +60,32 @@ class Filter:
     since: datetime | None = None
 
 
-async def newest(control: Control, only: Filter, limit: int, before: Position | None = None) -> list[Json]:
-    return await _page(control, only, limit, before, newest_first=True)
+class Found(NamedTuple):
+    records: list[Json]
+    rest: Position | None
+    """Where to go on from, unless the search reached the end."""
+
+
+async def newest(
+    control: Control, only: Filter, limit: int, before: Position | None = None, patience: float = math.inf
+) -> Found:
+    """Up to `limit` matches, or those found in about `patience` seconds.
+
+    Two filters may each match millions of records and together none, which no index here can tell.
+    """
+    deadline, records = time.monotonic() + patience, list[Json]()
+    rest: Position | None = before or _END
+    while rest:
+        for index in _indexes(only):
+            found, rest = await _stretch(control, only, index, rest, limit + 1 - len(records), newest_first=True)
+            records += found
+            if len(records) > limit:
+                return Found(records[:limit], _position(records[limit - 1]))
+            if not rest or (only.since and rest[0] < only.since):
+                return Found(records, None)
+        if time.monotonic() > deadline:
+            break
+    return Found(records, rest)
 
 
 async def failed_sign_ins(control: Control, only: Filter, limit: int) -> list[Json]:
@@ -65,11 +96,12 @@ async def failed_sign_ins(control: Control, only: Filter, limit: int) -> list[Js
 
 async def oldest_first(control: Control, only: Filter) -> AsyncIterator[Json]:
     """Every match, however many, in constant memory."""
-    after = None
-    while page := await _page(control, only, _PAGE, after, newest_first=False):
-        for record in page:
+    rest: Position | None = (only.since, 0) if only.since else _START
+    indexes = cycle(_indexes(only))
+    while rest:
+        found, rest = await _stretch(control, only, next(indexes), rest, _PAGE, newest_first=False)
+        for record in found:
             yield record
-        after = page[-1]["time"], page[-1]["id"]
 
 
 async def follow(control: Control, only: Filter, shown: Sequence[Json]) -> AsyncIterator[Json]:
@@ -107,28 +139,58 @@ async def expire(control: Control, days: int) -> None:
         pass
 
 
-async def _page(control: Control, only: Filter, limit: int, past: Position | None, *, newest_first: bool) -> list[Json]:
+def _indexes(only: Filter) -> list[tuple[str, ...]]:
+    """The leading columns of each index that suits the filter. A search reads from them in turn, so the rarest sets
+    its pace. The actor's comes first because it spans tenants, and a search must not stop at another's record."""
+    indexes: list[tuple[str, ...]] = [("actor",)] if only.actor else []
+    if not only.tenant:
+        return indexes or [()]
+    narrow = {"tool": only.tool, "outcome": only.outcome != "ok" and only.outcome}
+    own: list[tuple[str, ...]] = [("tenant", name) for name, value in narrow.items() if value]
+    return indexes + (own or [("tenant",)])
+
+
+async def _stretch(
+    control: Control, only: Filter, index: tuple[str, ...], past: Position, limit: int, *, newest_first: bool
+) -> Found:
+    """The matches among an index's next few thousand entries.
+
+    The planner's estimates mislead it for a rare value or one that is no longer in use, so it is left no choice: the
+    index's last key is given as a range, whose order only that index has, and the size is hidden from it.
+    """
     matches, values = _conditions(only)
-    if past:
-        matches += f" and (time, id) {'<' if newest_first else '>'} (${len(values) + 2}, ${len(values) + 3})"
-    order = "time desc, id desc" if newest_first else "time, id"
+    beyond, within, direction = ("<", ">=", "desc") if newest_first else (">", "<=", "asc")
+    key = {name: f"${at}" for at, name in enumerate(index, len(values) + 4)}
+    bounds = [f"{name} {within if name == index[-1] else '='} {place}" for name, place in key.items()]
+    cursor = {name: key[name] for name in index[-1:]} | {"time": f"${len(values) + 2}", "id": f"${len(values) + 3}"}
+    bounds.append(f"({', '.join(cursor)}) {beyond} ({', '.join(cursor.values())})")
+    if "outcome" in index:
+        bounds.append(_FAILED)
+    order = ", ".join(f"{name} {direction}" for name in cursor)
     rows = await control.fetch(
-        f"select * from audit where {matches} order by {order} limit $1", limit, *values, *(past or ())
+        f"""select * from (
+                select *, {matches} as is_match,
+                       row_number() over (order by {order} rows unbounded preceding) = {_PAGE} as is_last
+                from audit where {" and ".join(bounds)} order by {order} limit (select {_PAGE})) stretch
+            where is_match or is_last order by {order} limit $1""",
+        *(limit, *values, *past, *(getattr(only, name) for name in index)),
     )
-    return [_to_json(row) for row in rows]
+    has_more = len(rows) == limit or (rows and rows[-1]["is_last"])
+    return Found([_to_json(row) for row in rows if row["is_match"]], _position(rows[-1]) if has_more else None)
+
+
+def _position(record: Json | Row) -> Position:
+    return record["time"], record["id"]
 
 
 def _conditions(only: Filter) -> tuple[str, list[object]]:
-    """SQL and its values, from $2 on. Only the filters in use appear, so that each combination gets its own index."""
+    """SQL and its values, from $2 on."""
     given = {name: value for name, value in vars(only).items() if value is not None}
     conditions = [f"time >= ${at}" if name == "since" else f"{name} = ${at}" for at, name in enumerate(given, 2)]
-    if only.outcome not in {None, "ok"}:
-        conditions.append("outcome <> 'ok'")  # The partial index's own condition, which a parameter cannot prove.
     return " and ".join(conditions) or "true", list(given.values())
 
 
 def _to_json(row: Row) -> Json:
-    record = dict(row)
-    del record["tenant_id"]
+    record = {name: row[name] for name in ("id", *AuditRecord._fields) if name != "tenant_id"}
     record["arguments"] = row["arguments"] and orjson.Fragment(row["arguments"])
     return record

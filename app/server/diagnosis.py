@@ -29,6 +29,8 @@ from app.web.oidc import CALLBACK_PATH
 NOTIFY_SECONDS = 5
 _SETTINGS, _CONTROL = "settings", "control database"
 _OLDEST_POSTGRES = 14
+# A pool each for calls and their audit, for tasks and for the console, and one connection that listens.
+_CONNECTIONS_A_PROCESS = 3 * POOL_SIZE + 1
 _DATABASES_AT_ONCE = 10
 _DATABASE_SECONDS = 30
 _SIGN_IN_ENDPOINTS = ("authorization_endpoint", "token_endpoint")
@@ -134,7 +136,7 @@ async def _check_server(control: Control) -> AsyncIterator[Finding]:
                   current_setting('transaction_read_only')::bool,
                   current_setting('fsync')::bool and current_setting('synchronous_commit') <> 'off'"""
     )
-    capacity = f"It allows {connections} connections, and each gateway process uses up to {POOL_SIZE + 1}."
+    capacity = f"It allows {connections} connections, and each gateway process uses up to {_CONNECTIONS_A_PROCESS}."
     yield Finding("ok", _CONTROL, f"{control.dsn.address} is PostgreSQL {major}. {capacity}")
     if major < _OLDEST_POSTGRES:
         yield Finding("problem", _CONTROL, "That version is too old.", f"Upgrade to {_OLDEST_POSTGRES} or later.")

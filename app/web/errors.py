@@ -1,13 +1,21 @@
 """Failures as pages."""
 
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
 from app.core.errors import Code, ControlUnavailable, Failure, Unauthenticated
 from app.web.pages import pages
 from app.web.site import site_of
 
-_STATUSES = {Code.FORBIDDEN: 403, Code.NOT_FOUND: 404, Code.TOO_LARGE: 413, Code.RATE_LIMITED: 429, Code.BUSY: 429}
+_STATUSES = {
+    Code.FORBIDDEN: 403,
+    Code.NOT_FOUND: 404,
+    Code.TOO_LARGE: 413,
+    Code.RATE_LIMITED: 429,
+    Code.BUSY: 429,
+    Code.DATABASE_UNAVAILABLE: 503,
+}
 
 
 def status_of(failure: Failure) -> int:
@@ -29,4 +37,17 @@ async def _show(request: Request, error: Exception) -> Response:
     return page
 
 
-handlers = dict.fromkeys((Failure, Unauthenticated, ControlUnavailable, ClientDisconnect), _show)
+async def _no_such_page(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    if "text/html" not in request.headers.get("accept", ""):
+        return PlainTextResponse(error.detail, error.status_code, error.headers)
+    hint = "Check the address. MCP clients connect to /mcp."
+    page = pages.render("error.html", error.status_code, message="There is no page here.", hint=hint)
+    page.headers.update(error.headers or {})
+    return page
+
+
+handlers = {
+    **dict.fromkeys((Failure, Unauthenticated, ControlUnavailable, ClientDisconnect), _show),
+    HTTPException: _no_such_page,
+}

@@ -97,3 +97,12 @@ async def test_audit(page, team):
     assert (await (await download.value).path()).read_text().count("as probe") == 55
     await go(page, "Usage")
     await expect(page.get_by_role("row", name="query")).to_contain_text("55")
+
+
+async def test_the_first_tab_offers_to_skip_the_menu(page):
+    await page.wait_for_load_state()
+    await page.keyboard.press("Tab")
+    await expect(page.get_by_role("link", name="Skip to content")).to_be_focused()
+    await page.keyboard.press("Enter")
+    await page.keyboard.press("Tab")
+    await expect(page.get_by_label("Name")).to_be_focused()

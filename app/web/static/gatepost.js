@@ -2,8 +2,15 @@
 document.addEventListener("click", async ({ target }) => {
   const button = target.closest("[data-copy]");
   if (!button) return;
-  await navigator.clipboard.writeText(button.parentElement.querySelector("pre").textContent);
-  button.textContent = "Copied";
+  const text = button.parentElement.querySelector("pre");
+  try {
+    await navigator.clipboard.writeText(text.textContent);
+    button.textContent = "Copied";
+  } catch {
+    // A page on plain HTTP has no clipboard, and a browser may refuse it.
+    getSelection().selectAllChildren(text);
+    button.textContent = "Selected";
+  }
   setTimeout(() => (button.textContent = "Copy"), 1500);
 });
 
