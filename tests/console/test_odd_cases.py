@@ -105,3 +105,17 @@ def test_typed_text_becomes_what_the_schema_asks_for(name, text, value):
 )
 def test_a_result_without_a_text_block_is_shown(result, text):
     assert [block["text"] for block in tool_form.blocks(result)] == [text]
+
+
+def test_an_artifact_that_does_not_fit_the_page_can_be_loaded(deployment, gateway, team):
+    writer = team.callers["writer"]
+    lease = writer.call("claim_task")["lease"]
+    writer.call("add_artifact", task_id=team.task_id, lease=lease, name="log", content="short")
+    deployment.database.execute(
+        f"update task_artifact set content = repeat('long', 1000001) where task_id = '{team.task_id}'"
+    )
+    visitor, path = Visitor(gateway, writer.token), f"/console/tasks/{team.task_id}"
+    page = visitor.text(path)
+    assert "You took this in another browser or client" in page
+    assert "longlong" not in page
+    assert "longlong" in visitor.text(path, artifact=re.search(r'"\?artifact=(\d+)', page)[1])
