@@ -45,8 +45,8 @@ def time_calls(connection: HTTPConnection, url: str, token: str, size: Size, tim
     older, timer = (Timer(connection, Client(url, era), token, timings) for era in (HANDSHAKE, MODERN))
     entries, tables, rows = f"{size.entries} in a pack", f"{size.tables:,} tables", f"{size.rows:,} rows"
     hello = {"protocolVersion": HANDSHAKE, "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}}
-    prompt = {"name": "items_0", "arguments": {"rows": str(size.rows)}}
-    typed = {"ref": {"type": "ref/prompt", "name": "items_0"}, "argument": {"name": "rows", "value": "1"}}
+    prompt = {"name": "items_0", "arguments": {"count": str(size.rows)}}
+    typed = {"ref": {"type": "ref/prompt", "name": "items_0"}, "argument": {"name": "count", "value": "1"}}
     typed_table = {
         "ref": {"type": "ref/resource", "uri": "pg://table/{name}"},
         "argument": {"name": "name", "value": "ref"},

@@ -28,22 +28,22 @@ class Size(NamedTuple):
                           (array['invoice', 'shipment', 'customer', 'payment', 'refund'])[1 + n % 5], n)
             from generate_series(1, {self.tables} - 3) n \\gexec
             analyze item"""
-        rows = {"name": "rows", "type": "integer", "description": "How many."}
-        completed = rows | {"complete": "select id::text from item where starts_with(id::text, $1) limit 100"}
+        count = {"name": "count", "type": "integer", "description": "How many."}
+        completed = count | {"complete": "select id::text from item where starts_with(id::text, $1) limit 100"}
         statement = "select * from item order by id limit $1"
         prompt = {
             "parameters": [completed],
-            "queries": [{"name": "items", "parameters": ["rows"], "statement": statement}],
+            "queries": [{"name": "items", "parameters": ["count"], "statement": statement}],
             "messages": [{"template": "{% for item in items %}- {{ item.name }}: {{ item.stock }}\n{% endfor %}"}],
         }
-        read = {"parameters": [rows], "statement": statement}
+        read = {"parameters": [count], "statement": statement}
         named = [{"name": f"items_{number}", "description": "The first items."} for number in range(self.entries)]
         pack = {
             "name": "items",
             "tools": [each | read for each in named],
             "resources": [
                 *(each | {"uri": f"items://{each['name']}", "statement": "table item"} for each in named[1:]),
-                named[0] | read | {"uri": "items://first/{rows}"},
+                named[0] | read | {"uri": "items://first/{count}"},
             ],
             "prompts": [each | prompt for each in named],
         }

@@ -51,6 +51,7 @@ class Agent:
     urls: Sequence[str]
     ledger: Ledger
     pause_seconds: float
+    _next_call: float = 0
 
     async def work(self, stop: asyncio.Event) -> None:
         errands = {self._query: 8, self._declared: 5, self._browse: 4, self._write: 1, self._task: 0.5}
@@ -103,7 +104,9 @@ class Agent:
 
     async def _send(self, request: Request, *expected: str) -> str:
         """To either replica, so that a preview and its commit often meet different ones."""
-        await asyncio.sleep(random.uniform(0, 2 * self.pause_seconds))
+        # Counted from the last call's start, so that slow answers do not lower the rate.
+        await asyncio.sleep(self._next_call - time.monotonic())
+        self._next_call = time.monotonic() + random.uniform(0, 2 * self.pause_seconds)
         headers, body = self.client.encode(Call(self.token, request))
         number, began = secrets.token_hex(6), time.monotonic()
         try:
