@@ -1,6 +1,7 @@
 """The Starlette app."""
 
 import asyncio
+import gc
 import hmac
 import signal
 import threading
@@ -86,6 +87,9 @@ class Gatepost(Starlette):
                 signal.signal(number, partial(self._start_draining, signal.getsignal(number)))
         async with running_parts(self._settings, self._draining, self._extra_features) as self.parts:
             self.state.site, self.state.console = self.parts.site, self.parts.console
+            # What start-up made is here to stay, so collections need not look at it again.
+            gc.freeze()
+            gc.set_threshold(10_000)
             yield
 
     def _start_draining(self, stop_server: Any, number: int, frame: FrameType | None) -> None:

@@ -1,5 +1,6 @@
 """Runs the app under uvicorn, in one process or several."""
 
+import asyncio
 import multiprocessing
 import os
 import resource
@@ -12,6 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from typing import cast
+
 import uvicorn
 from prometheus_client.multiprocess import mark_process_dead
 from starlette.types import ASGIApp
@@ -21,6 +24,7 @@ from uvicorn.supervisors import Multiprocess
 
 from app.core.errors import invalid
 from app.core.log import configure_logging, log
+from app.core.outlet import DeferringTransport
 
 DRAIN_SECONDS = 40
 # Longer than a load balancer's usual 60 s, so that it is never the gateway that closes an idle connection.
@@ -29,6 +33,10 @@ _LINGER_SECONDS = 1
 
 
 class _Http(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, DeferringTransport(transport))
+
     def shutdown(self) -> None:
         """A proxy may be sending a POST on an idle connection, and cannot retry one. So serve it, then close."""
         self.retire(within=_LINGER_SECONDS)

@@ -12,6 +12,7 @@ import orjson
 
 from app.control.login import log_in
 from app.core.dsn import Dsn
+from app.core.outlet import DeferringTransport
 from app.tenantdb import wire
 from app.tenantdb.errors import ConnectionLost, deadline_passed, statement_failed
 from app.tenantdb.wire import Keep, Reply
@@ -50,7 +51,7 @@ class _Login(asyncpg.Connection if not TYPE_CHECKING else asyncpg.Connection[Any
 class Connection(asyncio.Protocol):
     def __init__(self, login: Any) -> None:
         self._login = login
-        self._transport: asyncio.Transport = login.hand_over(self)
+        self._transport = DeferringTransport(login.hand_over(self))
         self._loop = asyncio.get_running_loop()
         self._reader: Generator[None, bytes, None] | None = None
         self._finished: asyncio.Future[None] | None = None
