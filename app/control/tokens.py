@@ -26,7 +26,8 @@ _MAX_LINEAGE = 8
 _PREFIXES = {"personal": "gp", "access": "gp", "grant": "gpg", "client": "gps"}
 # A token falls with any token that it was made from, and with any admin who made it for somebody else.
 _IS_REVOKED = """(k.revoked_at is not null
-    or cardinality(k.lineage) > (select count(*) from token a where a.id = any(k.lineage) and a.revoked_at is null)
+    or cardinality(k.lineage) > (select count(*) from unnest(k.lineage) ancestor
+        where (select revoked_at is null from token where id = ancestor))
     or cardinality(k.issuers) > (select count(*) from member a where a.id = any(k.issuers)
         and (a.id = k.member_id or (a.role = 'admin' and not a.suspended and a.origin <> 'former'))))"""
 _SELECT = f"""select k.id, k.kind, k.digest, k.tenant_id, k.member_id, k.scopes, k.expires_at, k.issuers, k.lineage,

@@ -44,6 +44,11 @@ class _Login(asyncpg.Connection if not TYPE_CHECKING else asyncpg.Connection[Any
         self._transport.set_protocol(protocol)
         return self._transport
 
+    def report_lost(self, cause: Exception | None) -> None:
+        """Otherwise `terminate` writes a goodbye to the closed socket, which under uvloop raises."""
+        if self._protocol:
+            self._protocol.connection_lost(cause)
+
     async def cancel_statement(self) -> None:
         await self._cancel(asyncio.get_running_loop().create_future())
 
@@ -151,6 +156,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._is_lost = True
+        self._login.report_lost(exc)
         self._finish(ConnectionLost())
 
     def _expire(self) -> None:

@@ -1,5 +1,6 @@
 """PostgreSQL's own parser, and what one walk over its tree finds."""
 
+import re
 import sys
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +13,9 @@ from app.core.errors import Code, Failure, invalid
 MAX_STATEMENT_BYTES = 65_536
 # The tree arrives as JSON, and a chain of n operators or UNIONs is up to 3n levels deep.
 _MAX_TREE_DEPTH = 6000
+# PostgreSQL's lexer takes time in the square of a run of these, and no other call is served meanwhile.
+_SYMBOLS = re.compile(r"[-+*/<>=~!@#%^&|`?]{64,}")
+_MAX_SYMBOLS = 4000
 _LEAVES = frozenset({"A_Const", "String", "A_Star"})
 _OPERATOR_FIELDS = {"A_Expr": "name", "SubLink": "operName", "SortBy": "useOp"}
 
@@ -58,6 +62,9 @@ def parse(sql: str) -> Statement:
         )
     if "\0" in sql:
         raise invalid("The statement holds a NUL character.", "Remove it.")
+    if sum(len(run) ** 2 for run in _SYMBOLS.findall(sql)) > _MAX_SYMBOLS**2:
+        message = "The statement has thousands of operator characters in a row."
+        raise Failure(Code.TOO_LARGE, message, "Pass such text in `params`.")
     trees = _parse_all(sql)
     if not trees:
         raise invalid("The statement is empty.", "Send one SQL statement.")

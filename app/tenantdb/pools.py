@@ -125,7 +125,7 @@ class Pools:
         while share.idle and share.busy + len(share.idle) > share.limit:
             await self._evict(share)
         while self.idle and self.busy + self.idle > self._max:
-            await self._evict(min((each for each in self._shares.values() if each.idle), key=_idle_since))
+            await self._evict(min((each for each in self._shares.values() if each.idle), key=_worth_keeping))
         return await connect(target.database, writes=target.writes)
 
     async def _evict(self, share: _Share) -> None:
@@ -133,8 +133,9 @@ class Pools:
         await share.idle.pop(0).connection.close()
 
 
-def _idle_since(share: _Share) -> float:
-    return share.idle[0].since
+def _worth_keeping(share: _Share) -> tuple[bool, float]:
+    """A spare connection goes before any tenant's last one."""
+    return share.busy + len(share.idle) == 1, share.idle[0].since
 
 
 def _give_up(turn: asyncio.Future[None]) -> None:

@@ -5,45 +5,45 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+import orjson
+
 from app.core.codec import dumps
 from app.core.errors import Code, Failure
 from app.tenantdb.wire import NULL, Column
 
 ListForm = Literal["array", "array of json", "json"]
 
-# UTF-8 text holds neither 0x00 nor 0xff, and the length of a kept cell, being under 16 MiB, starts with 0x00.
-# So once each NULL is rewritten as a cell that holds 0xff, one split finds every cell.
-_CELL_START = re.compile(rb"\0...", re.DOTALL)
-_NULL = b"\xff"
-_NULL_CELL = b"\0\0\0\1" + _NULL
+# Rows are read as Latin-1, one character for each byte. UTF-8 text holds neither 0x00 nor 0xff, and the length of a
+# kept cell, being under 16 MiB, starts with 0x00. So once each NULL is a cell that holds 0xff, a split finds them all.
+_CELL_START = re.compile("\0...", re.DOTALL)
+_NULL = "\xff"
+_NULL_CELL = b"\0\0\0\1\xff"
+_EXACT_DIGITS = 15
 
 
-def _bigint(text: bytes) -> int | str:
-    number = int(text)
-    return number if -(2**53) < number < 2**53 else text.decode()
+def _text(cell: str) -> str:
+    return cell if cell.isascii() else cell.encode("latin-1").decode()
 
 
-def _float(text: bytes) -> float | str:
-    number = float(text)
-    return number if math.isfinite(number) else text.decode()
+def _bigint(cell: str) -> int | str:
+    number = int(cell)
+    return number if -(2**53) < number < 2**53 else cell
 
 
-_DECODERS: dict[int, Callable[[bytes], Any]] = {
-    16: b"t".__eq__,
-    20: _bigint,
-    21: int,
-    23: int,
-    700: _float,
-    701: _float,
-}
+def _float(cell: str) -> float | str:
+    number = float(cell)
+    return number if math.isfinite(number) else cell
+
+
+_DECODERS: dict[int, Callable[[str], Any]] = {16: "t".__eq__, 20: _bigint, 21: int, 23: int, 700: _float, 701: _float}
 
 
 def decode_rows(columns: Sequence[Column], rows: Sequence[bytes]) -> list[Sequence[Any]]:
     width = len(columns)
-    if not width:
+    if not (width and rows):
         return [() for _ in rows]
-    cells = _CELL_START.split(b"".join(rows).replace(NULL, _NULL_CELL))[1:]
-    decoders = [_DECODERS.get(column.type_oid, bytes.decode) for column in columns]
+    cells = _CELL_START.split(b"".join(rows).replace(NULL, _NULL_CELL).decode("latin-1"))[1:]
+    decoders = [_DECODERS.get(column.type_oid, _text) for column in columns]
     try:
         if len(cells) != width * len(rows):
             raise UnicodeError
@@ -58,9 +58,19 @@ def decode_rows(columns: Sequence[Column], rows: Sequence[bytes]) -> list[Sequen
         ) from None
 
 
-def _column(decode: Callable[[bytes], Any], cells: list[bytes]) -> list[Any]:
-    if _NULL in cells:
+def _column(decode: Callable[[str], Any], cells: list[str]) -> Sequence[Any]:
+    """Where it can, a whole column is converted by one call."""
+    whole = "\0".join(cells)
+    if decode is int or (decode is _bigint and max(map(len, cells)) <= _EXACT_DIGITS):
+        return list(orjson.loads("[" + whole.replace("\0", ",").replace(_NULL, "null") + "]"))
+    if _NULL in whole:
+        if decode is _text and whole.replace(_NULL, "").isascii():
+            return [None if cell == _NULL else cell for cell in cells]
         return [None if cell == _NULL else decode(cell) for cell in cells]
+    if decode is _text:
+        return cells if whole.isascii() else _text(whole).split("\0")
+    if decode is _float and "I" not in whole and "N" not in whole:
+        decode = float
     return list(map(decode, cells))
 
 

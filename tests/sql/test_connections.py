@@ -88,6 +88,15 @@ def test_the_next_read_succeeds_after_a_restart_or_a_dropped_connection(deployme
     assert caller.rows("select 1") == [[1]]
 
 
+def test_a_connection_that_died_while_idle_makes_room_for_another(deployment):
+    tenant = deployment.tenant("", connections=1)
+    caller = tenant.caller()
+    for _ in range(3):
+        [[pid]] = caller.rows("select pg_backend_pid()")
+        assert tenant.database.value("select pg_terminate_backend($1, 5000)", pid)
+    assert caller.rows("select 1") == [[1]]
+
+
 def test_a_tenant_inherits_nothing_from_the_gateways_environment(deployment, server, tmp_path):
     login, tenant = server.superuser.new_role(), deployment.tenant()
     (tmp_path / ".postgresql").mkdir()

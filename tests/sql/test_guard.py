@@ -193,3 +193,10 @@ def test_no_statement_crashes_the_guard(sql, check):
         assert failure.message and failure.hint
     else:
         assert check(statement.sql).kind == statement.kind
+
+
+@pytest.mark.parametrize("run_of_symbols", ["+" * 65_000, "+/**/" * 13_000, "/*" * 32_000, ("+" * 3000 + " ") * 20])
+def test_what_would_stall_the_lexer_is_refused_before_it(run_of_symbols):
+    assert check_read(f"-- {'-' * 500}\nselect '{'=' * 2000}'").kind == "SelectStmt"
+    with pytest.raises(Failure, match="operator characters"):
+        check_read(f"select 1 {run_of_symbols} 1")

@@ -42,6 +42,25 @@ def test_numbers_lose_nothing(caller, integer, real, huge):
     ]
 
 
+CELLS = {
+    "int4": st.integers(-(2**31), 2**31 - 1),
+    "int8": st.integers(-(2**63), 2**63 - 1) | st.integers(-9, 9),
+    "float8": st.floats().map(json.dumps),
+    "bool": st.booleans(),
+    "text": TEXT | st.sampled_from(["ÿ", ",", ""]),
+}
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(*(st.none() | cell | cell for cell in CELLS.values())), min_size=2, max_size=4))
+def test_rows_read_together_equal_rows_read_alone(caller, rows):
+    def read(some):
+        columns = ", ".join(f"${number}::{name}[]" for number, name in enumerate(CELLS, 1))
+        return repr(caller.rows(f"select * from unnest({columns})", *map(list, zip(*some, strict=True))))[1:-1]
+
+    assert read(rows) == ", ".join(read([row]) for row in rows)
+
+
 @quick
 @given(st.lists(st.none() | TEXT, max_size=8), st.lists(JSON, max_size=3))
 def test_a_list_is_an_array_or_json_as_its_parameter_needs(caller, items, document):
