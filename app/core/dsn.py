@@ -13,7 +13,7 @@ SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full"
 _MAX_CHARS = 8192
 _SCHEME = re.compile(r"(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
 _LOCATION = re.compile(
-    r"(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<host>[\w.%-]*))(?::(?P<port>\d*))?"
+    r"(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<host>[\w.%~-]*))(?::(?P<port>\d*))?"
     r"(?:/(?P<dbname>[^?@#]*))?(?:\?(?P<query>[\w.-]+=[^#]*)?)?"
 )
 _KEYWORD = re.compile(r"\s*(\w+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s'\\]|\\.)(?:[^\s\\]|\\.)*|$))\s*", re.DOTALL)

@@ -105,3 +105,7 @@ def test_any_text_is_read_or_refused(start, rest):
 def test_what_could_not_be_stored_and_read_back_is_refused(text, reason):
     with pytest.raises(Failure, match=reason):
         parse_dsn(text)
+
+
+def test_a_socket_folder_with_a_tilde_reads_back():
+    assert parse_dsn(parse_dsn("host=/run/~pg user=app").url).host == "/run/~pg"
