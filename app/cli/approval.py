@@ -1,10 +1,11 @@
 from cyclopts import App
 
 from app.cli.secrets import OwnToken, given_or_read
-from app.cli.shell import AsJson, cell, connected, say, show, tenant_or_all
+from app.cli.shell import AsJson, connected, say, show, tenant_or_all
 from app.control import approvals
 from app.control.database import Control
 from app.core.errors import not_found
+from app.core.text import visible
 from app.identity.authenticator import authenticate_once
 
 commands = App(name="approval", help="Decide on writes that wait for an admin.")
@@ -58,5 +59,5 @@ async def _request(control: Control, approval_id: str) -> str | None:
     for waiting in await approvals.pending(control, None):
         if waiting["id"] == approval_id.strip():
             text = "{actor} in tenant {tenant} asks to run this.\n{summary}\n{plan}".format_map(waiting)
-            return "\n".join(cell(line) for line in text.split("\n") if line)
+            return "\n".join(visible(line) for line in text.split("\n") if line)
     return None

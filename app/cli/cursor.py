@@ -1,7 +1,7 @@
 import asyncio
-import socket
 from pathlib import Path
 
+from app.control.names import fold
 from app.core.errors import invalid
 from app.core.log import configure_logging, log
 from app.core.settings import is_secure
@@ -10,6 +10,7 @@ from app.cursor.places import OwnMachine, SharedMachine
 from app.cursor.runner import Runner
 from app.cursor.server import serve_http, serve_stdio
 from app.cursor.settings import CursorSettings
+from app.server.listening import listen
 
 
 def cursor(
@@ -51,10 +52,7 @@ def cursor(
     if not is_secure(gateway, allow_http=allow_http):
         raise invalid("--gateway must be an https:// address.", "On a private network, pass --allow-http.")
     runner = Runner(settings, SharedMachine(settings.state_dir, root, share or (), not container_is_boundary))
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        raise invalid(f"Cannot listen on {host}:{port}: {error}.", "Choose another --port.") from None
+    listener = listen(host, port)
     log.info("listening", url=f"http://{host}:{port}/mcp")
-    audience = upstream_audience(tenant.strip().lower(), name.strip().lower())
+    audience = upstream_audience(fold(tenant), fold(name))
     return asyncio.run(serve_http(runner, listener, gateway, audience))

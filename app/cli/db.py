@@ -102,7 +102,7 @@ async def check(tenant: str, name: str | None = None, /) -> None:
     for database in [owner.database(name and fold(name))] if name or not owner.databases else owner.databases:
         print(f"{owner.name}/{database.name}")
         for report in await registration.check(database):
-            print("\n".join(f"  {line}" for line in _lines(report)))
+            print("\n".join(f"  {line}" for line in report.lines))
 
 
 @commands.command
@@ -160,8 +160,4 @@ def _suggesting_provision(verb: str, tenant: str, database: Database) -> Iterato
 
 def _report(reports: list[Report]) -> None:
     for report in reports:
-        say("\n".join(_lines(report)))
-
-
-def _lines(report: Report) -> list[str]:
-    return [*report.facts, *(f"Warning: {warning}" for warning in report.warnings)]
+        say("\n".join(report.lines))

@@ -9,9 +9,10 @@ from app.cli.shell import AsJson, cell, say
 from app.core.codec import dumps
 from app.core.errors import Failure, invalid
 from app.core.settings import Settings
-from app.server.diagnosis import check_issuers, check_settings, check_storage
-from app.server.findings import Finding
-from app.server.probe import check_gateway
+from app.server.doctor.findings import Finding
+from app.server.doctor.gateway import check_gateway
+from app.server.doctor.settings import check_issuers, check_settings
+from app.server.doctor.storage import check_storage
 
 
 async def doctor(*, url: str | None = None, token: MayBeDash | None = None, as_json: AsJson = False) -> None:

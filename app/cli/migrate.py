@@ -5,7 +5,7 @@ from app.server.storage import open_control, with_storage
 
 
 async def migrate() -> None:
-    """Bring the control database up to date. Every other command does this too."""
+    """Bring the control database up to date. `serve` and the management commands do this too."""
     with with_storage(Settings.load()) as settings:
         async with open_control(settings, timeout=None) as control:
             applied = await migrations.migrate(control)

@@ -15,6 +15,7 @@ from app.core.log import configure_logging, log
 from app.core.settings import Settings
 from app.server import run
 from app.server.demo import tenants as demo_tenants
+from app.server.listening import listen
 from app.server.storage import ready_control, with_storage
 
 
@@ -36,7 +37,7 @@ def serve(
     # uvicorn raises the signal again once it has drained. This turns it into an orderly exit.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with ExitStack() as stack:
-        listener = stack.enter_context(run.listen(host, port))
+        listener = stack.enter_context(listen(host, port))
         with ThreadPoolExecutor() as background:
             # Importing the MCP SDK takes about as long as creating the private PostgreSQL.
             application = background.submit(import_module, "app.server.application")

@@ -15,6 +15,7 @@ from app.control.database import Control
 from app.core.codec import Json, dumps
 from app.core.errors import invalid
 from app.core.settings import Settings
+from app.core.text import as_text, visible
 from app.server.storage import ready_control, with_storage
 
 AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON object a line.")]
@@ -76,5 +77,4 @@ def cell(value: Any) -> str:
             return f"{value:%Y-%m-%d %H:%M:%S}Z"
         case list() | tuple():
             return ",".join(map(cell, value))
-    text = value if isinstance(value, str) else dumps(value)
-    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return visible(as_text(value))

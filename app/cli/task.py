@@ -9,6 +9,7 @@ from app.cli.shell import AsJson, Yes, cell, confirm, connected, say, show
 from app.control import tenants
 from app.core.codec import Json, dumps
 from app.core.errors import invalid
+from app.core.text import visible
 from app.identity.authenticator import authenticate_once
 from app.tasks import views
 from app.tasks.actions import check_access, perform
@@ -17,8 +18,6 @@ from app.tasks.board import Board
 commands = App(name="task", help="Work on your tenant's tasks, with your own token.")
 
 Lease = Annotated[str, Parameter(env_var="MCP_LEASE", help="What `gatepost task claim` printed.")]
-Status = Literal["open", "leased", "parked", "done", "accepted", "cancelled"]
-
 _COLUMNS = ("task_id", "status", "priority", "assignee", "holder", "expires_at", "title")
 
 
@@ -52,7 +51,7 @@ async def list_(
     tenant: str | None = None,
     /,
     *,
-    status: Status | None = None,
+    status: views.Status | None = None,
     assignee: str | None = None,
     holder: str | None = None,
     limit: int = 100,
@@ -104,9 +103,7 @@ async def show_(
         print(dumps(task))
     elif artifact:
         text = task.get("url") or task["content"]
-        print(
-            "\n".join(cell(line) if line else "" for line in text.split("\n")) if sys.stdout.isatty() else text, end=""
-        )
+        print(visible(text, keep="\n") if sys.stdout.isatty() else text, end="")
     else:
         for name, value in task.items():
             for entry in value if name in {"thread", "artifacts"} else [{name: value}]:
@@ -148,11 +145,8 @@ async def attach(
         content = file.read_bytes().decode() if file else None
     except (OSError, UnicodeDecodeError) as error:
         raise invalid(f"{file} cannot be read as UTF-8 text: {error}.", "Give another file, or --url.") from None
-    print(
-        (await _perform(token, "add_artifact", task_id=task_id, lease=lease, name=name, content=content, url=url))[
-            "sha256"
-        ]
-    )
+    added = await _perform(token, "add_artifact", task_id=task_id, lease=lease, name=name, content=content, url=url)
+    print(added["sha256"])
 
 
 @commands.command

@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 
 from starlette.responses import Response, StreamingResponse
 
-from app.console.formatting import as_text
 from app.console.visit import Visit, page
 from app.control import audit
 from app.control.names import fold
 from app.control.usage import SUCCESSES
 from app.core.durations import parse_duration
 from app.core.errors import Code, invalid
+from app.core.text import as_text
 
 PATIENCE_SECONDS = 0.1
 _THOROUGH_SECONDS = 10

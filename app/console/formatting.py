@@ -6,7 +6,7 @@ from typing import Any
 
 from app.console.wording import reworded
 from app.control.usage import SUCCESSES
-from app.core.codec import dumps
+from app.core.text import as_text, visible
 
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 
@@ -27,21 +27,12 @@ def milliseconds(value: float | None) -> str:
     return f"{value / 1000:.1f} s" if value >= 1000 else f"{value:.{int(value < 100)}f} ms"
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else dumps(value)
-
-
-def visible(text: str) -> str:
-    """Spells out characters that could hide or reorder part of a statement."""
-    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
-
-
 FILTERS: dict[str, Callable[[Any], object]] = {
     "relative": relative,
     "instant": lambda time: f"{time:%Y-%m-%d %H:%M:%S}",
     "milliseconds": milliseconds,
     "number": "{:,}".format,
-    "visible": visible,
+    "visible": lambda text: visible(text, keep="\n\t"),
     "reworded": reworded,
     "as_text": as_text,
     "tone": lambda outcome: "good" if outcome in SUCCESSES else "warn" if outcome == "approval_pending" else "bad",

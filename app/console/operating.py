@@ -20,7 +20,7 @@ from app.core.errors import invalid
 from app.core.model import Caller, Database, Limits, Tenant, Upstream, WriteMode
 from app.core.parameters import Parameter
 from app.packs import store
-from app.packs.file import SHIPPED, PackFile
+from app.packs.file import SHIPPED, SHIPPED_NAMES, PackFile
 from app.tenantdb import registration
 from app.tenantdb.greeting import Overprivileged
 from app.upstreams import registry
@@ -30,7 +30,6 @@ Step = Callable[[Visit, Tenant], Awaitable[Sequence[str] | None]]
 
 _PAGE = 50
 _SECRET_FIELDS = frozenset({"csrf", "action", "read_url", "write_url", "upstream_url", "headers", "pack_text"})
-_SHIPPED = tuple(sorted(each.name.removesuffix(".yaml") for each in SHIPPED.iterdir()))
 
 
 async def _tenants(visit: Visit) -> Response:
@@ -64,7 +63,7 @@ async def _tenant(visit: Visit, notes: Sequence[str] = ()) -> Response:
         health=(await visit.console.health.of([tenant]))[tenant.name],
         databases=await databases.listing(visit.control, tenant.id),
         packs=await store.listing(visit.control, tenant.id),
-        shipped=_SHIPPED,
+        shipped=SHIPPED_NAMES,
         upstreams=await upstreams.listing(visit.control, tenant.id),
         members=await members.listing(visit.control, tenant.id),
     )
@@ -103,7 +102,7 @@ async def _add_database(visit: Visit, tenant: Tenant) -> list[str]:
             "Give writes a role with fewer privileges." if refusal.writes else "Tick the box to create a reader."
         )
         raise
-    return [line for report in reports for line in (*report.facts, *(f"Warning: {each}" for each in report.warnings))]
+    return [line for report in reports for line in report.lines]
 
 
 async def _add_pack(visit: Visit, tenant: Tenant) -> list[str]:
@@ -112,7 +111,7 @@ async def _add_pack(visit: Visit, tenant: Tenant) -> list[str]:
     elif not visit.sent("shipped"):
         raise invalid("No pack was given.", "Choose a file, paste its YAML, or pick one that comes with Gatepost.")
     else:
-        label = visit.chosen("shipped", _SHIPPED)
+        label = visit.chosen("shipped", SHIPPED_NAMES)
         content = (SHIPPED / f"{label}.yaml").read_bytes()
     return await store.add(visit.control, [tenant.name], await asyncio.to_thread(PackFile, label, content))
 

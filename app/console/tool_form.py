@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from app.console.formatting import as_text
 from app.core.change import CONFIRM
 from app.core.codec import Json, loads
+from app.core.text import as_text
 
 
 class Field(NamedTuple):

@@ -13,15 +13,15 @@ from starlette.routing import Route
 from app.console import formatting
 from app.console.health import Health
 from app.control.database import POOL_SIZE, Control
+from app.control.rationed import Rationed
 from app.core.errors import Code, Failure, invalid
 from app.core.model import Caller, Scope
+from app.core.turns import Turns
 from app.gateway.pipeline import Pipeline
-from app.identity.turns import Turns
 from app.tasks.board import Board
 from app.tenantdb.source import Sources
 from app.web.errors import status_of
 from app.web.pages import Pages, redirect
-from app.web.rationed import Rationed
 from app.web.sessions import Visitor
 from app.web.signin import to_sign_in
 from app.web.site import site_of

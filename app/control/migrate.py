@@ -15,7 +15,7 @@ MIGRATIONS = _HERE / "migrations" if (_HERE / "migrations").is_dir() else _HERE.
 
 async def migrate(control: Control, folder: Path = MIGRATIONS) -> list[str]:
     """Returns the names of the migrations that this call applied."""
-    scripts = {path.stem: path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.sql"))}
+    scripts = _scripts(folder)
     try:
         return await _apply(control, scripts) if await _pending(control, scripts) else []
     except asyncpg.InsufficientPrivilegeError as error:
@@ -30,6 +30,15 @@ async def migrate(control: Control, folder: Path = MIGRATIONS) -> list[str]:
         ) from None
 
 
+async def pending(control: Control) -> list[str]:
+    """The names of those not yet applied. Fails if one that was applied has changed since."""
+    return await _pending(control, _scripts(MIGRATIONS))
+
+
+def _scripts(folder: Path) -> dict[str, str]:
+    return {path.stem: path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.sql"))}
+
+
 async def _apply(control: Control, scripts: dict[str, str]) -> list[str]:
     async with control.transaction() as transaction:
         await transaction.script("select pg_advisory_xact_lock(hashtextextended('gatepost migrations', 0))")
@@ -42,11 +51,11 @@ async def _apply(control: Control, scripts: dict[str, str]) -> list[str]:
             """create table if not exists gatepost_migration (
                 name text primary key, checksum text not null, applied_at timestamptz not null default now())"""
         )
-        pending = await _pending(transaction, scripts)
-        for name in pending:
+        names = await _pending(transaction, scripts)
+        for name in names:
             await transaction.script(scripts[name])
             await transaction.fetch("insert into gatepost_migration values ($1, $2)", name, _checksum(scripts[name]))
-    return pending
+    return names
 
 
 async def _pending(control: Control, scripts: dict[str, str]) -> list[str]:

@@ -1,44 +1,47 @@
-"""What a handshake session leaves for other processes: its choices, and its client's answers."""
-
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from uuid import UUID
-from weakref import WeakValueDictionary
+"""What a handshake session has chosen since it began, stored for every process to see."""
 
 from app.control.database import QUERY_SECONDS, Control
 from app.control.feed import broadcast
 from app.core.call import Choices
-from app.core.codec import dumps, loads
 from app.core.errors import Code, Failure
 from app.core.events import Event
 from app.core.model import Caller
+from app.core.turns import Turns
 
 MAX_SUBSCRIPTIONS = 200
 _KEPT_PER_MEMBER = 200
-_PURPOSE = "mailbox"
+
+
+def tenant_turns() -> Turns:
+    """No rate limit covers sessions and the mailbox, so a tenant gets one connection of the audit log's pool."""
+    return Turns(each=1, patience=2 * QUERY_SECONDS, refusal=_busy)
+
+
+def _busy() -> Failure:
+    message = "Your tenant has too many session changes waiting."
+    return Failure(Code.BUSY, message, "Try again shortly, with fewer at once.", retry_after_seconds=QUERY_SECONDS)
 
 
 class SessionStore:
-    def __init__(self, control: Control) -> None:
+    def __init__(self, control: Control, turns: Turns) -> None:
         self._control = control
-        self._turns: WeakValueDictionary[UUID, asyncio.Lock] = WeakValueDictionary()
+        self._turns = turns
 
     async def choices(self, caller: Caller, session: str) -> Choices:
-        async with self._turn(caller.tenant.id) as control:
-            row = await control.row(
+        async with self._turns.take(caller.tenant.id):
+            row = await self._control.row(
                 "select log_level, subscriptions from session where member_id = $1 and id = $2",
                 *(caller.member_id, session),
             )
         return Choices(*row) if row else Choices()
 
     async def set_log_level(self, caller: Caller, session: str, level: str) -> None:
-        async with self._turn(caller.tenant.id) as control:
-            await _change(control, caller, session, "log_level = $3", level)
+        async with self._turns.take(caller.tenant.id):
+            await _change(self._control, caller, session, "log_level = $3", level)
 
     async def set_subscribed(self, caller: Caller, session: str, uri: str, *, subscribed: bool) -> None:
         assignment = "subscriptions = array_remove(subscriptions, $3) || $4::text[]"
-        async with self._turn(caller.tenant.id) as control, control.transaction() as transaction:
+        async with self._turns.take(caller.tenant.id), self._control.transaction() as transaction:
             changed = await _change(transaction, caller, session, assignment, uri, [uri] if subscribed else [])
             if len(changed.subscriptions) > MAX_SUBSCRIPTIONS:
                 raise Failure(
@@ -48,48 +51,8 @@ class SessionStore:
                 )
             await broadcast(transaction, Event(caller.tenant.id, "session", session))
 
-    async def broadcast(self, event: Event) -> None:
-        async with self._turn(event.tenant_id) as control:
-            await broadcast(control, event)
-
-    async def post_answer(self, caller: Caller, question: str, answer: object) -> None:
-        async with self._turn(caller.tenant.id) as control:
-            sealed = control.keyring.seal(dumps(answer), _PURPOSE, caller.member_id)
-            await control.fetch(
-                "insert into mailbox values ($1, $2, $3) on conflict do nothing", question, caller.tenant.id, sealed
-            )
-            await broadcast(control, Event(caller.tenant.id, "answer", question))
-
-    async def take_answer(self, caller: Caller, question: str) -> object:
-        async with self._turn(caller.tenant.id) as control:
-            sealed = await control.value(
-                "delete from mailbox where question = $1 and tenant_id = $2 returning answer",
-                *(question, caller.tenant.id),
-            )
-        return sealed and loads(control.keyring.open(sealed, _PURPOSE, caller.member_id).encode())
-
     async def expire(self) -> None:
-        await self._control.fetch("delete from mailbox where posted_at < now() - interval '5 minutes'")
         await self._control.fetch("delete from session where updated_at < now() - interval '30 days'")
-
-    @asynccontextmanager
-    async def _turn(self, tenant_id: UUID) -> AsyncIterator[Control]:
-        """No rate limit covers this work, so a tenant gets one connection of the pool that the audit log needs."""
-        turn = self._turns.setdefault(tenant_id, asyncio.Lock())
-        try:
-            async with asyncio.timeout(2 * QUERY_SECONDS):
-                await turn.acquire()
-        except TimeoutError:
-            raise Failure(
-                Code.BUSY,
-                "Your tenant has too many session changes waiting.",
-                "Try again shortly, with fewer at once.",
-                retry_after_seconds=QUERY_SECONDS,
-            ) from None
-        try:
-            yield self._control
-        finally:
-            turn.release()
 
 
 async def _change(control: Control, caller: Caller, session: str, assignment: str, *values: object) -> Choices:

@@ -32,6 +32,15 @@ def new_request_id() -> str:
     return f"{_PROCESS}-{next(_request_numbers)}"
 
 
+def answerable(declared: object) -> Json:
+    """Of the capabilities that a client declares, only those that say what it can be asked."""
+    return {
+        name: {mode: {} for mode in ("form", "url", "tools") if mode in declared[name]}
+        for name in _CAPABILITIES.values()
+        if isinstance(declared, dict) and isinstance(declared.get(name), dict)
+    }
+
+
 class Client(NamedTuple):
     """What the client says about itself. None of it is trusted for authorization."""
 

@@ -13,11 +13,11 @@ from app.core.batch import Batcher
 from app.core.errors import Code, Failure, Unauthenticated
 from app.core.events import Events
 from app.core.model import Caller, Scope
+from app.core.turns import Turns
 from app.identity import bearer, memberships
 from app.identity.cache import Cache
 from app.identity.person import Person, PersonVerifier, scopes_in
 from app.identity.standing import Standing
-from app.identity.turns import Turns
 
 # Unknown tokens share one query this often, so a flood of guesses cannot load the database or lock anyone out.
 _LOOKUP_PAUSE = 0.02

@@ -20,6 +20,7 @@ from app.packs.templates import variables_in
 from app.tenantdb.guard import DATA_CHANGES, check_read
 
 SHIPPED = files(__package__) / "shipped"
+SHIPPED_NAMES = tuple(sorted(each.name.removesuffix(".yaml") for each in SHIPPED.iterdir()))
 _MAX_PROBLEMS = 50
 _ADVICE = {
     "missing": "is missing. Add it",
@@ -70,7 +71,7 @@ class PackFile:
             with (shipped if shipped.is_file() and not Path(name).is_file() else Path(name)).open("rb") as stream:
                 return cls(name, stream.read(MAX_BYTES + 1))
         except OSError as error:
-            names = ", ".join(sorted(each.name.removesuffix(".yaml") for each in SHIPPED.iterdir()))
+            names = ", ".join(SHIPPED_NAMES)
             raise invalid(f"{name} cannot be read: {error.strerror}.", f"Give a file, or one of: {names}.") from None
 
     def statements(self) -> Iterator[Sql]:

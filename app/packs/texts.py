@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from app.core.call import Call
-from app.core.codec import Json, dumps
+from app.core.codec import Json
 from app.core.model import Scope
 from app.core.offer import Prompt, Resource, text_contents
 from app.core.parameters import check_arguments
+from app.core.text import as_text
 from app.packs.definition import Offered, PromptSpec, ResourceSpec
 from app.packs.statements import TYPED_SO_FAR, Declared, Rows, Site
 from app.packs.templates import TextTemplate
@@ -24,8 +25,8 @@ class _DeclaredText:
     async def _complete(self, call: Call, argument: str, typed: str) -> Sequence[str]:
         if completion := self._completions.get(argument):
             rows = await completion.rows(call, {TYPED_SO_FAR.name: TYPED_SO_FAR.check(typed)})
-            return [_as_text(value) for row in rows.records if (value := next(iter(row.values()), None)) is not None]
-        choices = [_as_text(value) for each in self._parameters if each.name == argument for value in each.enum]
+            return [as_text(value) for row in rows.records if (value := next(iter(row.values()), None)) is not None]
+        choices = [as_text(value) for each in self._parameters if each.name == argument for value in each.enum]
         return [choice for choice in choices if choice.lower().startswith(typed.lower())]
 
 
@@ -57,7 +58,7 @@ class DeclaredResource(_DeclaredText):
     async def _instances(self, call: Call) -> list[Json]:
         rows = (await self._listing.rows(call, {})).records if self._listing else []
         return [
-            {each.name: _as_text(value) for each, value in zip(self._parameters, row.values(), strict=False)}
+            {each.name: as_text(value) for each, value in zip(self._parameters, row.values(), strict=False)}
             for row in rows
             if None not in row.values()
         ]
@@ -91,7 +92,3 @@ def _render(call: Call, template: TextTemplate, arguments: Json, results: dict[s
     variables = arguments | {name: rows.records for name, rows in results.items()}
     text = template.render(variables, call.caller.tenant.limits.max_result_bytes - len(_CUT_NOTICE))
     return text + _CUT_NOTICE if any(rows.is_cut for rows in results.values()) else text
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else dumps(value)

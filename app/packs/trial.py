@@ -1,7 +1,6 @@
 """Tries a pack against one tenant: its other names, and its real database. No statement is run."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from app.core.errors import Code, Failure, invalid
@@ -15,6 +14,7 @@ from app.tenantdb.errors import statement_failed
 from app.tenantdb.guard import DATA_CHANGES
 from app.tenantdb.pools import Pools
 from app.tenantdb.source import Source, Sources
+from app.tenantdb.write_guard import write_rules
 
 _ABSENT = frozenset({"42P01", "42883", "3F000"})
 _NOT_PERMITTED = "42501"
@@ -74,7 +74,7 @@ async def _prepare(sql: Sql, site: Site, source: Source) -> bool:
     statement = guarded(sql.text)
     writes = statement.kind in DATA_CHANGES
     on_write_role = writes and bool(site.database.write_url)
-    rules = replace(site.rules, allowed=site.rules.allowed | {"pg_catalog.nextval"}) if writes else site.rules
+    rules = write_rules(site.rules) if writes else site.rules
 
     async def prepare(connection: Connection) -> list[int]:
         try:

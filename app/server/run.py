@@ -21,7 +21,6 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
-from app.core.errors import invalid
 from app.core.log import configure_logging, log
 from app.core.outlet import DeferringTransport
 
@@ -69,16 +68,6 @@ def _as_worker(make_app: Callable[[], ASGIApp]) -> ASGIApp:
 
     threading.Thread(target=stop_with_supervisor, daemon=True).start()
     return make_app()
-
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
-    except (OSError, OverflowError) as error:
-        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno and error.errno > 0 else error
-        raise invalid(f"Cannot listen on {host}:{port}: {reason}.", "Choose another with --host or --port.") from None
 
 
 def run(make_app: Callable[[], ASGIApp], listener: socket.socket, workers: int = 1) -> None:

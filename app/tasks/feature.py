@@ -1,29 +1,26 @@
 """Tasks as tools, and each task as a resource."""
 
-import asyncio
 from collections.abc import Sequence
 from functools import partial
-from uuid import UUID
-from weakref import WeakValueDictionary
 
+from app.control.database import POOL_SIZE
 from app.core.call import Call
 from app.core.change import Change
 from app.core.codec import Json, dumps
 from app.core.model import Scope, Tenant
 from app.core.offer import ADDITIVE, DESTRUCTIVE, READ_ONLY, Offering, Resource, Tool, json_result, text_contents
+from app.core.turns import Turns
 from app.tasks import views
 from app.tasks.actions import ACTIONS, READING
 from app.tasks.board import Board
 from app.tasks.review import Cancellation
 
-# Half of the pool that tasks have, so that one tenant leaves room for the others.
-_AT_ONCE = 3
-
 
 class TaskFeature:
     def __init__(self, board: Board) -> None:
         self._board = board
-        self._turns: WeakValueDictionary[UUID, asyncio.Semaphore] = WeakValueDictionary()
+        # Half of the pool that tasks have, so that one tenant leaves room for the others.
+        self._turns = Turns(each=POOL_SIZE // 2, patience=None)
         self._offerings: list[Offering] = [
             Tool(name, action.description, action.parameters, partial(self._run, name), Scope.TASKS, _annotations(name))
             for name, action in ACTIONS.items()
@@ -39,19 +36,16 @@ class TaskFeature:
     async def _run(self, name: str, call: Call, arguments: Json) -> Json | Change:
         if arguments.get("verdict") == "cancel":
             return Cancellation(self._board, call.caller, arguments["task_id"], arguments["note"])
-        async with self._turn(call):
+        async with self._turns.take(call.caller.tenant.id):
             return json_result(await ACTIONS[name].run(self._board, call.caller, **arguments))
 
     async def _read(self, call: Call, variables: Json) -> Json:
         tenant = call.caller.tenant
-        async with self._turn(call):
+        async with self._turns.take(tenant.id):
             task = await views.detail(
                 self._board.control, tenant.id, variables["task_id"], tenant.limits.max_result_bytes
             )
         return text_contents(call.params["uri"], dumps(task), "application/json")
-
-    def _turn(self, call: Call) -> asyncio.Semaphore:
-        return self._turns.setdefault(call.caller.tenant.id, asyncio.Semaphore(_AT_ONCE))
 
 
 def _annotations(name: str) -> Json:

@@ -66,11 +66,8 @@ async def _apply(task: LockedTask, verdict: str, note: str | None) -> Json:
 
 async def _check(task: LockedTask, verdict: str) -> None:
     row, caller = task.row, task.caller
-    if row["status"] not in VERDICTS[verdict][0] or (verdict, row["status"], row["assignee"]) == (
-        "reopen",
-        "open",
-        None,
-    ):
+    is_already_open = verdict == "reopen" and row["status"] == "open" and row["assignee"] is None
+    if row["status"] not in VERDICTS[verdict][0] or is_already_open:
         raise Failure(Code.BLOCKED, f"You cannot {verdict} a task that is {row['status']}.", "See get_task.")
     if verdict == "reopen" and row["status"] != "done" and caller.is_agent:
         raise Failure(Code.FORBIDDEN, f"Only a person can reopen a task that is {row['status']}.", "Ask one.")

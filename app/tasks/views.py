@@ -1,6 +1,7 @@
 """Reading tasks, in answers that fit a size."""
 
 from collections.abc import Iterable, Sequence
+from typing import Literal, get_args
 from uuid import UUID
 
 import orjson
@@ -11,7 +12,9 @@ from app.core.codec import Json
 from app.core.errors import invalid, not_found
 from app.tasks.rows import expire_leases, no_such_task
 
-STATUSES = ("open", "leased", "parked", "done", "accepted", "cancelled")
+Status = Literal["open", "leased", "parked", "done", "accepted", "cancelled"]
+
+STATUSES = get_args(Status)
 _SUMMARY = "id as task_id, title, status, priority, assignee, holder, expires_at, nullif(waiting_on, 0) as waiting_on"
 _MAX_EVENTS = 200
 _FRAME_BYTES = 200

@@ -54,6 +54,10 @@ class Report:
     facts: list[str]
     warnings: list[str]
 
+    @property
+    def lines(self) -> list[str]:
+        return [*self.facts, *(f"Warning: {warning}" for warning in self.warnings)]
+
 
 async def inspect(database: Database, *, writes: bool = False) -> Report:
     """Raises unless callers' SQL may run on this role."""

@@ -1,10 +1,12 @@
 """Which statements `execute` runs: one that changes data, or the structure of tables."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from app.tenantdb.guard import DATA_CHANGES, check_names, kind_name, refusal
 from app.tenantdb.parser import Statement, parse
+from app.tenantdb.policy import Rules
 
 _STRUCTURE_CHANGES = frozenset(
     {
@@ -42,6 +44,11 @@ def check_write(sql: str) -> Statement:
         for key, value in _fields(tree):
             _check_structure(kind, key, value)
     return statement
+
+
+def write_rules(rules: Rules) -> Rules:
+    """The function policy of reads, except that a write may advance a sequence."""
+    return replace(rules, allowed=rules.allowed | {"pg_catalog.nextval"})
 
 
 def _check_structure(kind: str, key: str, value: Any) -> None:

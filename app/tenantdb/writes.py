@@ -1,7 +1,6 @@
 """One statement on the write role, as a Change that the pipeline previews and commits."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import orjson
@@ -20,6 +19,7 @@ from app.tenantdb.reads import keep_for
 from app.tenantdb.source import Source
 from app.tenantdb.values import decode_rows
 from app.tenantdb.wire import Reply, columns
+from app.tenantdb.write_guard import write_rules
 
 T = TypeVar("T")
 
@@ -46,16 +46,15 @@ class SqlChange(Change):
         self, call: Call, source: Source, statement: Statement, values: Sequence[Any], rules: Rules | None = None
     ) -> None:
         database = source.database
-        if not database.write_url or source.tenant.writes == "off":
+        if not source.tenant.can_write(database):
             raise Failure(Code.FORBIDDEN, f"Database {database.name} takes no writes.", "Name one that does.")
         transaction.check_parameter_count(statement, values)
-        rules = rules or source.rules
         self._call = call
         self._source = source
         self._statement = statement
         self._values = values
         self._notices: Json = {}
-        self._rules = replace(rules, allowed=rules.allowed | {"pg_catalog.nextval"})
+        self._rules = write_rules(rules or source.rules)
         self.identity = [database.name, database.write_url, statement.sql.strip(), values]
         self.needs_approval = source.tenant.writes == "approve"
         self.summary = "\n".join(

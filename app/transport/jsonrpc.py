@@ -7,7 +7,7 @@ from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
 from mcp_types import INVALID_REQUEST, PARSE_ERROR, PROTOCOL_VERSION_META_KEY
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from app.core.call import Client
+from app.core.call import Client, answerable
 from app.core.codec import Json, loads
 from app.core.errors import ProtocolError
 from app.gateway.methods import negotiate
@@ -71,12 +71,7 @@ def modern_client(message: Json, headers: Mapping[str, str] | None = None) -> Cl
 
 def handshake_client(params: Json) -> Client:
     """From `initialize`, keeping only what the gateway acts on: this has to fit in a session id."""
-    declared = params.get("capabilities")
-    capabilities: Json = {
-        name: {mode: {} for mode in ("form", "url", "tools") if mode in declared[name]}
-        for name in ("elicitation", "sampling", "roots")
-        if type(declared) is dict and type(declared.get(name)) is dict
-    }
+    capabilities = answerable(params.get("capabilities"))
     return Client(negotiate(params.get("protocolVersion")), _name(params.get("clientInfo")), capabilities)
 
 

@@ -27,9 +27,8 @@ class Origins:
         self._public_url = settings.public_url
         public_host = urlsplit(settings.public_url or "").hostname
         self._token_only = set(map(host_name, settings.token_only_hosts))
-        self._hosts = {*LOOPBACK_HOSTS, *map(host_name, settings.allowed_hosts), *self._token_only, public_host} - {
-            None
-        }
+        named = {public_host, *map(host_name, settings.allowed_hosts), *self._token_only}
+        self._hosts = (named | LOOPBACK_HOSTS) - {None}
         self._proxies = settings.trusted_proxies
 
     def check(self, headers: Mapping[str, str]) -> None:

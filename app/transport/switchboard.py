@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from app.control.mailbox import Mailbox
 from app.control.sessions import SessionStore
 from app.core.call import Client
 from app.core.codec import Json
@@ -14,13 +15,13 @@ from app.transport import jsonrpc, session_ids
 class Switchboard:
     """Everything is filed under the member's id, so only a session's owner can cancel or answer."""
 
-    def __init__(self, store: SessionStore, events: Events) -> None:
+    def __init__(self, store: SessionStore, mailbox: Mailbox, events: Events) -> None:
         self.store = store
         self.running: dict[Callable[[], None], str] = {}
         """How to cancel each open request, and its key. Clients with no session may share a key."""
         self._questions: dict[str, asyncio.Queue[Json | None]] = {}
         """Each open question waits for its answer, or for None, which says to look in the mailbox."""
-        self._events = events
+        self._mailbox = mailbox
         events.watch(self._hear)
 
     @staticmethod
@@ -33,20 +34,14 @@ class Switchboard:
     async def cancel(self, caller: Caller, client: Client, request_id: object) -> None:
         key = self.request_key(caller, client, request_id)
         if not self._cancel_here(key):
-            await self.store.broadcast(Event(caller.tenant.id, "cancel", key))
+            await self._mailbox.cancel(caller, key)
 
     async def ask(self, caller: Caller, question_id: str, send: Callable[[], Awaitable[None]]) -> Json | None:
         inbox = self._questions[question_id] = asyncio.Queue[Json | None]()
-
-        def hear(event: Event) -> None:
-            # After a gap in the change feed, "changed" stands for whatever was missed.
-            if event.kind == "changed" or (event.kind == "answer" and event.subject == question_id):
-                inbox.put_nowait(None)
-
         try:
-            with self._events.subscribe(caller.tenant.id, hear):
+            with self._mailbox.watching(caller, question_id, lambda: inbox.put_nowait(None)):
                 await send()
-                while not (response := await inbox.get() or await self.store.take_answer(caller, question_id)):
+                while not (response := await inbox.get() or await self._mailbox.take(caller, question_id)):
                     pass
                 return jsonrpc.result_of(response)
         finally:
@@ -59,7 +54,7 @@ class Switchboard:
         if inbox := self._questions.get(question_id):
             inbox.put_nowait(response)
         else:
-            await self.store.post_answer(caller, question_id, response)
+            await self._mailbox.post(caller, question_id, response)
 
     def _cancel_here(self, key: str) -> bool:
         cancels = [cancel for cancel, its_key in self.running.items() if its_key == key]

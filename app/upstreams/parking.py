@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from itertools import count
 
-from app.control.sessions import SessionStore
+from app.control.mailbox import Mailbox
 from app.core.background import detach
 from app.core.call import ANSWER_SECONDS, Call, InputRequired, Question
 from app.core.codec import Json
@@ -31,8 +31,8 @@ Request = Callable[[Listener], Awaitable[Json]]
 
 
 class Parking:
-    def __init__(self, store: SessionStore, events: Events) -> None:
-        self.store = store
+    def __init__(self, mailbox: Mailbox, events: Events) -> None:
+        self.mailbox = mailbox
         self.events = events
         self._running: set[asyncio.Task[None]] = set()
 
@@ -53,40 +53,25 @@ class Parking:
 
     async def resume(self, call: Call) -> Json:
         parked_id, position, question = call.memo["parked"], call.memo["position"], call.memo["question"]
-        if not await self.store.take_answer(call.caller, f"{question}.open"):
+        if not await self.mailbox.take(call.caller, f"{question}.open"):
             raise _ended("This question was already answered, or its time ran out.")
         try:
-            await self.store.post_answer(call.caller, f"{question}.answer", {"answer": call.answers.get(question)})
+            await self.mailbox.post(call.caller, f"{question}.answer", {"answer": call.answers.get(question)})
             while True:
                 position += 1
-                item = await self.take(call, f"{parked_id}.{position}", 3 * BEAT_SECONDS)
+                item = await self.mailbox.wait(call.caller, f"{parked_id}.{position}", 3 * BEAT_SECONDS)
                 if (result := await _act_on(call, item, parked_id, position)) is not None:
                     return result
         except TimeoutError:
             raise _ended("The gateway process that held this call has gone.") from None
         except asyncio.CancelledError:
-            detach(self.store.broadcast(Event(call.caller.tenant.id, "cancel", parked_id)))
+            detach(self.mailbox.cancel(call.caller, parked_id))
             raise
 
     async def cancel_all(self) -> None:
         for work in self._running:
             work.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
-
-    async def take(self, call: Call, key: str, seconds: float) -> Json:
-        posted = asyncio.Event()
-
-        def hear(event: Event) -> None:
-            # After a gap in the change feed, "changed" stands for whatever was missed.
-            if event.kind == "changed" or event.subject == key:
-                posted.set()
-
-        with self.events.subscribe(call.caller.tenant.id, hear):
-            async with asyncio.timeout(seconds):
-                while not isinstance(item := await self.store.take_answer(call.caller, key), dict):
-                    await posted.wait()
-                    posted.clear()
-                return item
 
 
 class _Parked:
@@ -106,12 +91,12 @@ class _Parked:
     async def ask(self, question: Question) -> Json | None:
         if not self._call.can_ask(question):
             return None
-        caller, store, key = self._call.caller, self._parking.store, f"upstream-{secrets.token_hex(12)}"
+        caller, mailbox, key = self._call.caller, self._parking.mailbox, f"upstream-{secrets.token_hex(12)}"
         async with self._asking:
-            await store.post_answer(caller, f"{key}.open", True)
+            await mailbox.post(caller, f"{key}.open", True)
             await self._outbox.put({"question": key, **question._asdict()})
             try:
-                answer = (await self._parking.take(self._call, f"{key}.answer", ANSWER_SECONDS))["answer"]
+                answer = (await mailbox.wait(caller, f"{key}.answer", ANSWER_SECONDS))["answer"]
             except TimeoutError:
                 # No request of the client's is open, so this silence is the only sign that it has left.
                 self.work.cancel()
@@ -142,7 +127,7 @@ class _Parked:
             with self._parking.events.subscribe(caller.tenant.id, hear), suppress(Failure, ControlUnavailable):
                 for position in count(1):
                     item = await self.next_item()
-                    await self._parking.store.post_answer(caller, f"{self.id}.{position}", item)
+                    await self._parking.mailbox.post(caller, f"{self.id}.{position}", item)
                     if "outcome" in item:
                         return
         finally:

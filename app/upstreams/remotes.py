@@ -10,10 +10,10 @@ from uuid import UUID
 
 from app.control import upstreams
 from app.control.database import Control
-from app.control.sessions import SessionStore
+from app.control.mailbox import Mailbox
 from app.control.signing_keys import Signer
 from app.core.background import detach
-from app.core.call import LOG_LEVEL_KEY, Call
+from app.core.call import LOG_LEVEL_KEY, Call, answerable
 from app.core.codec import Json, dumps
 from app.core.errors import Code, Failure, ProtocolError
 from app.core.events import Events
@@ -29,7 +29,6 @@ MAX_CALLS = 100
 MAX_TENANT_CALLS = 250
 _MAX_SESSIONS = 500
 _IDLE_SECONDS = 900
-_ASKING = ("elicitation", "sampling", "roots")
 
 
 class _Remote:
@@ -43,11 +42,7 @@ class _Remote:
 
     def session(self, call: Call) -> Session:
         declared = call.client.capabilities if call.client.is_modern or call.channel.can_stream else {}
-        capabilities: Json = {
-            name: {mode: {} for mode in ("form", "url", "tools") if mode in declared[name]}
-            for name in _ASKING
-            if isinstance(declared.get(name), dict)
-        }
+        capabilities = answerable(declared)
         key = call.caller.member_id, call.caller.credential, dumps(capabilities)
         if key not in self.sessions:
             self.close_idle(_IDLE_SECONDS if len(self.sessions) < _MAX_SESSIONS else 0)
@@ -66,10 +61,10 @@ class _Remote:
 
 
 class Remotes:
-    def __init__(self, control: Control, store: SessionStore, events: Events) -> None:
+    def __init__(self, control: Control, mailbox: Mailbox, events: Events) -> None:
         self.signer = Signer(control, "assertion")
         self._control = control
-        self._parking = Parking(store, events)
+        self._parking = Parking(mailbox, events)
         self._remotes: dict[tuple[UUID, str, str], _Remote] = {}
         self._calls: Counter[UUID] = Counter()
 
@@ -91,7 +86,7 @@ class Remotes:
             elif session.is_modern:
                 async with self._limited(call, remote):
                     result = await in_rounds(call, session, params, headers)
-            elif call.client.is_modern and not call.client.capabilities.keys().isdisjoint(_ASKING):
+            elif call.client.is_modern and answerable(call.client.capabilities):
                 result = await self._parking.start(call, request)
             else:
                 result = await request(Direct(call))

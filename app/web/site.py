@@ -7,12 +7,12 @@ from ipaddress import IPv6Address, IPv6Network
 from starlette.requests import Request
 
 from app.control.database import POOL_SIZE, Control
+from app.control.rationed import Rationed
 from app.core.errors import Unauthenticated
 from app.core.settings import Settings
+from app.core.turns import Turns
 from app.identity.authenticator import Authenticator
 from app.identity.issuer import Issuer
-from app.identity.turns import Turns
-from app.web.rationed import Rationed
 from app.web.sessions import Sessions
 
 

@@ -14,7 +14,7 @@ import pytest
 from app.control import groups, tokens
 from app.control.database import POOL_SIZE
 from app.core.errors import Failure
-from app.identity import turns
+from app.core.turns import Turns
 from app.transport.refusals import FAILURES_PER_ADDRESS
 from tests.oauth.flow import CALLBACK, Flow, register
 from tests.support.client import Caller, http, message
@@ -165,9 +165,8 @@ def test_strangers_cannot_take_the_control_pool(oauth, flow):
         assert not any(each.done() for each in flood)
 
 
-async def test_a_wait_for_a_turn_ends_and_gives_its_place_back(monkeypatch):
-    monkeypatch.setattr(turns, "WAIT_SECONDS", 0.01)
-    shared = turns.Turns(total=1, each=1)
+async def test_a_wait_for_a_turn_ends_and_gives_its_place_back():
+    shared = Turns(total=1, each=1, patience=0.01)
     async with shared.take("first"):
         with pytest.raises(Failure, match="Too many"):
             await shared.take("second").__aenter__()

@@ -2,7 +2,7 @@ import pytest
 
 from app.core.settings import Settings
 from app.identity.person import Person
-from app.server.diagnosis import check_issuers, check_settings
+from app.server.doctor.settings import check_issuers, check_settings
 from tests.support.issuer import FakeIssuer
 from tests.support.tools import free_port
 

@@ -5,8 +5,9 @@ import sys
 import pytest
 
 from app.core.settings import Settings
-from app.server.diagnosis import check_settings, check_storage
-from app.server.probe import check_gateway
+from app.server.doctor.gateway import check_gateway
+from app.server.doctor.settings import check_settings
+from app.server.doctor.storage import check_storage
 from tests.support.nginx import nginx
 from tests.support.pgbouncer import pooled
 from tests.support.tools import run
@@ -92,7 +93,7 @@ def test_faults_of_the_control_database(own_deployment, cluster):
 
 
 def test_a_pooler_in_transaction_mode(own_deployment, monkeypatch):
-    monkeypatch.setattr("app.server.diagnosis.NOTIFY_SECONDS", 0.2)
+    monkeypatch.setattr("app.server.doctor.storage.NOTIFY_SECONDS", 0.2)
     with pooled(own_deployment.database) as [login]:
         # The second run meets the prepared statements that the first left behind.
         for _ in range(2):

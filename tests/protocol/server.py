@@ -11,6 +11,7 @@ from app.core.offer import text_result
 from app.core.settings import Settings
 from app.server import run
 from app.server.application import Gatepost
+from app.server.listening import listen
 from app.transport import channel
 from tests.protocol import fixtures
 
@@ -59,4 +60,4 @@ def make_app():
 if __name__ == "__main__":
     call_module.ANSWER_SECONDS = float(os.environ.get("ANSWER_SECONDS", call_module.ANSWER_SECONDS))
     channel.LAST_ANSWER_SECONDS = 0.3
-    run.run(make_app, run.listen("127.0.0.1", int(sys.argv[-1])))
+    run.run(make_app, listen("127.0.0.1", int(sys.argv[-1])))

@@ -10,7 +10,7 @@ import orjson
 from app.core.codec import Json
 from app.core.errors import Failure, invalid
 from app.core.model import Scope
-from app.server.findings import Finding
+from app.server.doctor.findings import Finding
 
 _SECONDS = 15
 _GATEWAY = "gateway"

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from app.control.database import Control, Row
-from app.identity.turns import Turns
+from app.core.turns import Turns
 
 
 class Rationed(Control):

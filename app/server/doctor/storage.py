@@ -1,98 +1,27 @@
-"""Checks of the settings, the issuers, the control database and each tenant's databases. They change no stored data."""
+"""Checks of the control database, and of each tenant's databases."""
 
 import asyncio
-import difflib
-import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 import asyncpg
-from dotenv import dotenv_values
 
 from app.control import secrets, tenants
-from app.control.database import POOL_SIZE, QUERY_SECONDS, Control, connect_to_control
-from app.control.migrate import MIGRATIONS, migrate
-from app.core.clients import DEFAULT_URL
+from app.control.database import QUERY_SECONDS, Control, connect_to_control
+from app.control.migrate import pending
 from app.core.errors import ControlUnavailable, Failure
 from app.core.model import Database, Tenant
-from app.core.settings import LOOPBACK_HOSTS, Settings, is_secure
-from app.identity.fetching import FetchFailed
-from app.identity.issuer import Issuer
-from app.server.findings import Finding
-from app.server.storage import open_control, with_storage
-from app.server.telemetry import require_exporter
+from app.core.settings import Settings
+from app.server.doctor.findings import Finding
+from app.server.storage import CONTROL_CONNECTIONS, open_control, with_storage
 from app.tenantdb import registration
-from app.transport.origins import host_name
-from app.web.oidc import CALLBACK_PATH
 
 NOTIFY_SECONDS = 5
-_SETTINGS, _CONTROL = "settings", "control database"
+_CONTROL = "control database"
 _OLDEST_POSTGRES = 14
-# A pool each for calls and their audit, for tasks and for the console, and one connection that listens.
-_CONNECTIONS_A_PROCESS = 3 * POOL_SIZE + 1
 _DATABASES_AT_ONCE = 10
 _DATABASE_SECONDS = 30
-_SIGN_IN_ENDPOINTS = ("authorization_endpoint", "token_endpoint")
 _NO_POOLER = "Connect directly, or through a pooler in session mode."
-
-
-def check_settings(settings: Settings) -> Iterator[Finding]:
-    yield Finding("ok", _SETTINGS, f"They load. Clients use {settings.public_url or 'a loopback address'}.")
-    known = [name.upper() for name in Settings.model_fields]
-    for name in sorted({name.upper() for name in (*os.environ, *dotenv_values(".env", encoding="utf-8-sig"))}):
-        if name.startswith("GATEPOST_") and (field := name.removeprefix("GATEPOST_")) not in known:
-            close = difflib.get_close_matches(field, known, n=1)
-            fix = f"Did you mean GATEPOST_{close[0]}?" if close else "See docs/settings.md."
-            yield Finding("warning", _SETTINGS, f"{name} is not a setting, so it has no effect.", fix)
-    public = urlsplit(settings.public_url or "")
-    if public.scheme == "http" and public.hostname not in LOOPBACK_HOSTS:
-        message = "GATEPOST_PUBLIC_URL is plain HTTP, so tokens and rows cross the network in the clear."
-        yield Finding("warning", _SETTINGS, message, "Put a proxy that terminates TLS in front, and use https://.")
-    if public.scheme == "https" and not settings.trusted_proxies:
-        message = "No proxy is trusted, so the audit log will give the proxy's address for every client."
-        yield Finding("warning", _SETTINGS, message, "Set GATEPOST_TRUSTED_PROXIES to the proxy's address or network.")
-    yield from _check_oauth(settings)
-    if len(settings.secret_key) > 1:
-        message = "GATEPOST_SECRET_KEY holds several keys, so a rotation is unfinished."
-        yield Finding("warning", _SETTINGS, message, "Follow the key rotation steps in docs/operations.md.")
-    if settings.otel_endpoint:
-        try:
-            require_exporter()
-        except Failure as failure:
-            yield Finding.of(_SETTINGS, failure)
-
-
-def _check_oauth(settings: Settings) -> Iterator[Finding]:
-    public_url = settings.public_url
-    if public_url and settings.offers_oauth and not is_secure(public_url):
-        yield Finding("problem", _SETTINGS, "OAuth needs HTTPS.", "Make GATEPOST_PUBLIC_URL an https:// address.")
-    if public_url and urlsplit(public_url).hostname in map(host_name, settings.token_only_hosts):
-        message = "The public host is token-only, so nobody can sign in or open the console."
-        yield Finding("problem", _SETTINGS, message, "Give GATEPOST_TOKEN_ONLY_HOSTS a second name for the gateway.")
-    if settings.oidc_client_id in settings.jwt_audience:
-        message = "GATEPOST_JWT_AUDIENCE includes the OIDC client's id, so its ID tokens pass as access tokens."
-        yield Finding("warning", _SETTINGS, message, "Give the gateway's API an audience of its own.")
-
-
-async def check_issuers(settings: Settings) -> AsyncIterator[Finding]:
-    callback = f"{settings.public_url or DEFAULT_URL}{CALLBACK_PATH}"
-    for name, url, endpoints, reminder in (
-        ("JWT", settings.jwt_issuer, (), f"Tokens need the audience {' or '.join(settings.jwt_audience)}."),
-        ("OIDC", settings.oidc_issuer, _SIGN_IN_ENDPOINTS, f"Its client must allow the redirect {callback}."),
-    ):
-        if not url:
-            continue
-        subject, issuer = f"{name} issuer", Issuer(url, (), settings)
-        try:
-            metadata, keys = await issuer.fetch()
-            for endpoint in endpoints:
-                issuer.endpoint(metadata, endpoint)
-        except FetchFailed as failed:
-            fix = f"Set GATEPOST_{name}_ISSUER to the `iss` of its tokens, and check that this machine can reach it."
-            yield Finding("problem", subject, f"{url} cannot be used: {failed}.", fix)
-        else:
-            yield Finding("ok", subject, f"{url} answers. Signing keys: {len(keys)}. {reminder}")
 
 
 async def check_storage(settings: Settings) -> AsyncIterator[Finding]:
@@ -105,10 +34,9 @@ async def check_storage(settings: Settings) -> AsyncIterator[Finding]:
             async with open_control(complete, timeout=QUERY_SECONDS) as control:
                 async for finding in _check_server(control):
                     yield finding
-                if await _is_behind(control):
+                if await pending(control):
                     yield Finding("problem", _CONTROL, "It lacks some migrations.", "Run `gatepost migrate`.")
                     return
-                await migrate(control)  # With none to apply, this only compares checksums.
                 await secrets.check_keys(control)
                 everyone = await tenants.load(control, [row["id"] for row in await control.fetch("table tenant")])
     except Failure as failure:
@@ -136,7 +64,7 @@ async def _check_server(control: Control) -> AsyncIterator[Finding]:
                   current_setting('transaction_read_only')::bool,
                   current_setting('fsync')::bool and current_setting('synchronous_commit') <> 'off'"""
     )
-    capacity = f"It allows {connections} connections, and each gateway process uses up to {_CONNECTIONS_A_PROCESS}."
+    capacity = f"It allows {connections} connections, and each gateway process uses up to {CONTROL_CONNECTIONS}."
     yield Finding("ok", _CONTROL, f"{control.dsn.address} is PostgreSQL {major}. {capacity}")
     if major < _OLDEST_POSTGRES:
         yield Finding("problem", _CONTROL, "That version is too old.", f"Upgrade to {_OLDEST_POSTGRES} or later.")
@@ -161,13 +89,6 @@ async def _delivers_notifications(control: Control) -> bool:
     finally:
         listener.terminate()
     return heard.is_set()
-
-
-async def _is_behind(control: Control) -> bool:
-    if not await control.value("select to_regclass('gatepost_migration') is not null"):
-        return True
-    applied = {row["name"] for row in await control.fetch("select name from gatepost_migration")}
-    return any(script.stem not in applied for script in MIGRATIONS.glob("*.sql"))
 
 
 async def _check_tenant(tenant: Tenant, turns: asyncio.Semaphore) -> list[Finding]:

@@ -1,0 +1,14 @@
+"""Values as a person reads them."""
+
+from app.core.codec import dumps
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else dumps(value)
+
+
+def visible(text: str, keep: str = "") -> str:
+    """Spells out the characters that could drive a terminal, or hide or reorder part of a statement."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)

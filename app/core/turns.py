@@ -1,0 +1,38 @@
+"""Sharing something scarce, so that one party's flood leaves room for the others."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import AsyncExitStack, asynccontextmanager
+from weakref import WeakValueDictionary
+
+from app.core.errors import Code, Failure
+
+
+def _busy() -> Failure:
+    return Failure(Code.BUSY, "Too many requests are waiting.", "Try again shortly.")
+
+
+class Turns:
+    """A party queues behind itself first, so its flood takes only `each` places in the common queue."""
+
+    def __init__(
+        self, *, each: int, total: int = sys.maxsize, patience: float | None = 5, refusal: Callable[[], Failure] = _busy
+    ) -> None:
+        self._each = each
+        self._common = asyncio.Semaphore(total)
+        self._patience = patience
+        self._refusal = refusal
+        self._own: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def take(self, party: Hashable) -> AsyncIterator[None]:
+        own = self._own.setdefault(party, asyncio.Semaphore(self._each))
+        async with AsyncExitStack() as held:
+            try:
+                async with asyncio.timeout(self._patience):
+                    await held.enter_async_context(own)
+                    await held.enter_async_context(self._common)
+            except TimeoutError:
+                raise self._refusal() from None
+            yield

@@ -1,0 +1,1 @@
+"""The checks behind `gatepost doctor`. They change no stored data."""
