@@ -2,7 +2,6 @@
 
 import os
 import platform
-import signal
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -12,11 +11,10 @@ from typing import Annotated, Literal, get_args
 from cyclopts import App, Parameter
 from cyclopts.types import PositiveInt
 
-from app.core.errors import Failure
 from bench import postgres
 from bench.client import HANDSHAKE, MODERN
 from bench.measure import Contender, Pace, measure
-from bench.process import BenchError
+from bench.process import BenchError, as_program
 from bench.report import report
 from bench.servers.base import Server, Site
 from bench.servers.dbhub import DBHub
@@ -77,8 +75,5 @@ def main(
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the servers are stopped.
-    try:
+    with as_program():
         app()
-    except (BenchError, Failure) as error:
-        sys.exit(str(error))

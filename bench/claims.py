@@ -3,8 +3,6 @@
 A claim uses up its task, so this does not fit wrk's endless repeats: each round claims a few and puts them back.
 """
 
-import signal
-import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -16,7 +14,7 @@ import httpx2
 from bench import postgres
 from bench.client import MODERN, Call, Client, tool
 from bench.postgres import CONTROL
-from bench.process import BenchError
+from bench.process import BenchError, as_program
 from bench.servers.base import Site
 from bench.servers.gatepost import TENANT, Gatepost
 
@@ -76,8 +74,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the servers are stopped.
-    try:
+    with as_program():
         main()
-    except BenchError as error:
-        sys.exit(str(error))

@@ -1,7 +1,6 @@
 """How long each console page takes with 5 million audit records. Run with `python -m bench.console`."""
 
 import re
-import signal
 import sys
 import tempfile
 import time
@@ -17,7 +16,7 @@ import httpx2
 
 from bench import postgres
 from bench.postgres import CONTROL, DATA, PEER_LOGIN
-from bench.process import BenchError
+from bench.process import BenchError, as_program
 from bench.servers.base import Site
 from bench.servers.gatepost import TENANT, Gatepost
 
@@ -160,9 +159,5 @@ def report(gatepost: Gatepost, stack: ExitStack) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the servers are stopped.
-    try:
-        with ExitStack() as servers:
-            report(prepare(servers), servers)
-    except BenchError as error:
-        sys.exit(str(error))
+    with as_program(), ExitStack() as servers:
+        report(prepare(servers), servers)

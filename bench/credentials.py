@@ -1,8 +1,6 @@
 """Compares a JWT caller with a token caller on one gateway: `python -m bench.credentials`."""
 
 import copy
-import signal
-import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -11,11 +9,11 @@ from pathlib import Path
 import cyclopts
 from cyclopts.types import PositiveInt
 
-from app.core.errors import Failure
-from bench import issuer, postgres
+from bench import postgres
 from bench.client import MODERN
+from bench.issuer import FakeIssuer
 from bench.measure import Contender, Pace, measure
-from bench.process import BenchError, Command
+from bench.process import Command, as_program
 from bench.report import report
 from bench.servers.base import Site
 from bench.servers.gatepost import Gatepost
@@ -26,9 +24,8 @@ _WORKLOAD = "sql-1"
 
 class _WithIssuer(Gatepost):
     def _launch(self, command: Command, variables: Mapping[str, str] = {}) -> None:
-        self.issuer = self.site.stack.enter_context(issuer.start(self.site.folder / "issuer"))
-        trust = {"GATEPOST_JWT_ISSUER": self.issuer.url, "GATEPOST_JWT_AUDIENCE": issuer.AUDIENCE}
-        super()._launch(command, {**variables, **trust})
+        self.issuer = self.site.stack.enter_context(FakeIssuer())
+        super()._launch(command, {**variables, **self.issuer.settings})
 
 
 def main(*, rounds: PositiveInt = 5, seconds: PositiveInt = 5, connections: PositiveInt = 16) -> None:
@@ -44,8 +41,5 @@ def main(*, rounds: PositiveInt = 5, seconds: PositiveInt = 5, connections: Posi
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the servers are stopped.
-    try:
+    with as_program():
         cyclopts.run(main)
-    except (BenchError, Failure) as error:
-        sys.exit(str(error))

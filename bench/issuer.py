@@ -1,50 +1,62 @@
-"""A token issuer on loopback, for servers that authenticate with JWTs."""
+"""An identity provider's discovery and keys on loopback, for the benchmark and the tests."""
 
+import secrets
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Self
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 from jwt.algorithms import RSAAlgorithm
 
-from app.core.codec import dumps
+from app.core.codec import Json, dumps
 
-AUDIENCE = "bench"
+AUDIENCE = "api://gatepost"
 _LIFE_SECONDS = 24 * 3600
 
 
-@dataclass(frozen=True)
-class Issuer:
-    url: str
-    key: rsa.RSAPrivateKey
+class FakeIssuer:
+    def __init__(self) -> None:
+        self.key_fetches = 0
+        self.is_down = False
+        self.keys: dict[str, rsa.RSAPrivateKey] = {}
+        self.rotate()
+        issuer = self
 
-    def token(self, **claims: str) -> str:
-        standard = {"iss": self.url, "aud": AUDIENCE, "sub": "bench", "exp": int(time.time()) + _LIFE_SECONDS}
-        return jwt.encode(standard | claims, self.key, "RS256", headers={"kid": "bench"})
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self) -> None:
+                self.send_response(503 if issuer.is_down else 200)
+                self.end_headers()
+                self.wfile.write(dumps(issuer._document(self.path)).encode())
 
+            def log_message(self, *_: object) -> None:
+                pass
 
-class _Files(SimpleHTTPRequestHandler):
-    def log_message(self, *_: object) -> None:
-        pass
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self._server.server_port}/"
+        self.settings = {"GATEPOST_JWT_ISSUER": self.url, "GATEPOST_JWT_AUDIENCE": AUDIENCE}
 
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
 
-@contextmanager
-def start(folder: Path) -> Iterator[Issuer]:
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Files, directory=str(folder))) as server:
-        issuer = Issuer(f"http://127.0.0.1:{server.server_port}", rsa.generate_private_key(65537, 2048))
-        public = RSAAlgorithm.to_jwk(issuer.key.public_key(), as_dict=True) | {"kid": "bench", "alg": "RS256"}
-        discovery = {"issuer": issuer.url, "jwks_uri": f"{issuer.url}/jwks.json"}
-        (folder / ".well-known").mkdir(parents=True)
-        (folder / ".well-known/openid-configuration").write_text(dumps(discovery))
-        (folder / "jwks.json").write_text(dumps({"keys": [public]}))
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield issuer
-        finally:
-            server.shutdown()
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def rotate(self) -> None:
+        self.key_id = secrets.token_hex(4)
+        self.keys[self.key_id] = rsa.generate_private_key(65537, 2048)
+
+    def token(self, sub: str | None, *, kid: str | None = None, **claims: object) -> str:
+        """A claim that is None is left out."""
+        claims = {"iss": self.url, "aud": AUDIENCE, "exp": int(time.time()) + _LIFE_SECONDS, "sub": sub, **claims}
+        given = {name: value for name, value in claims.items() if value is not None}
+        return jwt.encode(given, jwt.Key.load(self.keys[self.key_id], "RS256"), headers={"kid": kid or self.key_id})
+
+    def _document(self, path: str) -> Json:
+        if path != "/keys":
+            return {"issuer": self.url, "jwks_uri": f"{self.url}keys"}
+        self.key_fetches += 1
+        return {"keys": [RSAAlgorithm.to_jwk(key.public_key(), True) | {"kid": kid} for kid, key in self.keys.items()]}

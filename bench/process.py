@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+
+from app.core.errors import Failure
 
 TOOLS = Path(__file__).parents[1] / ".tools"
 _PATH = os.pathsep.join(map(str, [TOOLS / "bin", TOOLS / "node_modules/.bin", os.environ["PATH"]]))
@@ -22,6 +25,16 @@ Command = Sequence[str | int | Path]
 
 class BenchError(Exception):
     """The run cannot give figures that deserve trust."""
+
+
+@contextmanager
+def as_program() -> Iterator[None]:
+    """A failure ends it with one line, and SIGTERM unwinds it, so that its servers are stopped."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    try:
+        yield
+    except (BenchError, Failure) as error:
+        sys.exit(str(error))
 
 
 class Usage:

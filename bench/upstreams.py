@@ -1,6 +1,5 @@
 """What the gateway adds to a call to an upstream: `python -m bench.upstreams`."""
 
-import signal
 import socket
 import sys
 import tempfile
@@ -12,11 +11,10 @@ from statistics import median
 import cyclopts
 from cyclopts.types import PositiveInt
 
-from app.core.errors import Failure
 from bench import postgres
 from bench.client import HANDSHAKE, KEY, MODERN, Call, Client, tool
 from bench.load import Load
-from bench.process import TOOLS, BenchError, Command, free_port, serving
+from bench.process import TOOLS, Command, as_program, free_port, serving
 from bench.servers.base import Site
 from bench.servers.gatepost import TENANT, Gatepost
 
@@ -69,8 +67,5 @@ def _echoes(url: str, version: str, token: str, name: str) -> Load:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the servers are stopped.
-    try:
+    with as_program():
         cyclopts.run(main)
-    except (BenchError, Failure) as error:
-        sys.exit(str(error))

@@ -1,7 +1,6 @@
 """Sets up the tenants, times everything, and prints one table."""
 
 import os
-import signal
 import sys
 import tempfile
 from contextlib import ExitStack, closing
@@ -11,14 +10,13 @@ from pathlib import Path
 from cyclopts import App
 from cyclopts.types import PositiveFloat
 
-from app.core.errors import Failure
 from bench import postgres
 from bench.latency.calls import time_calls
 from bench.latency.commands import time_commands, time_stdio
 from bench.latency.sizes import SIZES
 from bench.latency.timing import Timings
 from bench.operated import Operated
-from bench.process import BenchError
+from bench.process import as_program
 from bench.servers.base import Site
 
 app = App(name="python -m bench.latency", help_format="plaintext", version_flags=())
@@ -47,8 +45,5 @@ def main(*, seconds: PositiveFloat = 0.4) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the servers are stopped.
-    try:
+    with as_program():
         app()
-    except (BenchError, Failure) as error:
-        sys.exit(str(error))

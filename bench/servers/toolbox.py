@@ -3,8 +3,8 @@
 import yaml
 
 from app.core.codec import Json
-from bench import issuer
 from bench.client import Request, tool
+from bench.issuer import AUDIENCE, FakeIssuer
 from bench.postgres import DATA, PEER_LOGIN
 from bench.servers.base import LOOKUP_DESCRIPTION, LOOKUP_NAME, LOOKUP_PARAMETER, LOOKUP_STATEMENT, Server, Site
 
@@ -12,11 +12,11 @@ from bench.servers.base import LOOKUP_DESCRIPTION, LOOKUP_NAME, LOOKUP_PARAMETER
 class Toolbox(Server):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        tokens = site.stack.enter_context(issuer.start(site.folder / "toolbox-issuer"))
-        self.token = tokens.token()
+        tokens = site.stack.enter_context(FakeIssuer())
+        self.token = tokens.token("bench")
         login = {"database": DATA, "user": PEER_LOGIN, "password": PEER_LOGIN}
         source = {"type": "postgres", "host": "127.0.0.1", "port": site.postgres.port, **login}
-        auth = {"type": "generic", "mcpEnabled": True, "authorizationServer": tokens.url, "audience": issuer.AUDIENCE}
+        auth = {"type": "generic", "mcpEnabled": True, "authorizationServer": tokens.url, "audience": AUDIENCE}
         tools: dict[str, Json] = {
             "execute_sql": {"type": "postgres-execute-sql", "description": "Run one SQL statement."},
             "list_tables": {"type": "postgres-list-tables", "description": "List the tables in detail."},

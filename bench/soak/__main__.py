@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import resource
-import signal
 import sys
 import tempfile
 import time
@@ -14,9 +13,8 @@ from typing import Annotated, NoReturn
 from cyclopts import App, Parameter, validators
 from cyclopts.types import PositiveInt
 
-from app.core.errors import Failure
 from bench.client import HANDSHAKE, MODERN, Call, Client, tool
-from bench.process import BenchError
+from bench.process import BenchError, as_program
 from bench.soak import verdict
 from bench.soak.agent import Agent
 from bench.soak.ledger import Ledger
@@ -102,8 +100,5 @@ async def _sample_memory(stage: Stage, samples: list[float]) -> NoReturn:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the servers are stopped.
-    try:
+    with as_program():
         app()
-    except (BenchError, Failure) as error:
-        sys.exit(str(error))

@@ -1,7 +1,7 @@
 import pytest
 
+from bench.issuer import FakeIssuer
 from tests.support.deployment import Deployment
-from tests.support.issuer import FakeIssuer
 
 
 @pytest.fixture(scope="package")

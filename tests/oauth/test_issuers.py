@@ -3,7 +3,7 @@ import pytest
 from app.core.settings import Settings
 from app.identity.person import Person
 from app.server.doctor.settings import check_issuers, check_settings
-from tests.support.issuer import FakeIssuer
+from bench.issuer import FakeIssuer
 from tests.support.tools import free_port
 
 

@@ -14,8 +14,8 @@ from app.core.settings import Settings
 from app.identity import issuer as issuer_module
 from app.identity.cache import Cache
 from app.identity.standing import Standing
+from bench.issuer import AUDIENCE, FakeIssuer
 from tests.support.client import Caller, http, message
-from tests.support.issuer import AUDIENCE, FakeIssuer
 from tests.support.tools import eventually, run
 from tests.support.writable import writable_tenant
 
