@@ -9,6 +9,7 @@ from app.control.login import log_in
 from app.core.dsn import Dsn, parse_dsn
 from app.core.errors import Code, Failure
 from app.core.model import Database
+from app.core.settings import LOOPBACK_HOSTS
 from app.tenantdb.catalog import USER_SCHEMA
 from app.tenantdb.greeting import connect
 from app.tenantdb.row_security import HIDES_ALL_ROWS, RUNS_AS_CALLER, SKIPS_PARENTS_POLICIES
@@ -25,7 +26,7 @@ with recursive uses(view, relation) as (
         or pg_has_role(o.oid, t.relowner, 'usage') and not t.relforcerowsecurity)
     union
     select view from uses join bypassing on bypassing.oid = relation)
-select n.nspname as schema, c.oid::regclass::text as name,
+select c.oid, n.nspname as schema, c.oid::regclass::text as name,
        has_schema_privilege(n.oid, 'usage') and has_any_column_privilege(c.oid, 'select') as reads,
        has_schema_privilege(n.oid, 'usage') and (has_any_column_privilege(c.oid, 'insert, update')
            or has_table_privilege(c.oid, 'delete, truncate')) as writes,
@@ -53,6 +54,8 @@ class Report:
     """Tells this role on this server from every other, however its address is spelled."""
     facts: list[str]
     warnings: list[str]
+    readable: dict[int, asyncpg.Record]
+    """By OID, each table and view of which it can read some column."""
 
     @property
     def lines(self) -> list[str]:
@@ -82,7 +85,34 @@ async def inspect(database: Database, *, writes: bool = False) -> Report:
             "Revoke those privileges (from PUBLIC too), or let `--provision` create a confined role.",
         )
     in_scope = [each for each in relations if not database.schemas or each["schema"] in database.schemas]
-    return Report(login, _facts(dsn, in_scope), _warnings(reached, writes=writes, bypasses_rls=bypasses))
+    warnings = [*_warnings(reached, writes=writes, bypasses_rls=bypasses), *tls_warnings(dsn)]
+    return Report(login, _facts(dsn, in_scope), warnings, {each["oid"]: each for each in reached if each["reads"]})
+
+
+def hidden_column_warnings(reader: Report, writer: Report) -> list[str]:
+    revealed = [
+        f"{relation['name']}.{column}"
+        for oid, relation in reader.readable.items()
+        for column in relation["withheld"]
+        if oid in writer.readable and column not in writer.readable[oid]["withheld"]
+    ]
+    if not revealed:
+        return []
+    return [
+        f"The write role can read {_some(revealed)}, which the reader cannot, so a write can show it with RETURNING. "
+        "Grant the write role SELECT on the other columns only."
+    ]
+
+
+def tls_warnings(dsn: Dsn) -> list[str]:
+    is_local = dsn.host.startswith("/") or dsn.host in LOOPBACK_HOSTS
+    has_own_authority = dsn.sslrootcert and dsn.sslmode in {"require", "verify-ca"}
+    if is_local or has_own_authority or dsn.sslmode == "verify-full":
+        return []
+    return [
+        f"sslmode={dsn.sslmode} does not prove that the server is {dsn.host}, so anyone on the network between could "
+        "read the password and the rows. Use sslmode=verify-full, with sslrootcert for a private CA."
+    ]
 
 
 async def identify(connection: "asyncpg.Connection[asyncpg.Record]", dsn: Dsn) -> str:

@@ -9,7 +9,7 @@ from app.control.names import check_name
 from app.core.dsn import parse_dsn
 from app.core.errors import Code, Failure, invalid
 from app.core.model import Database, Tenant
-from app.tenantdb.inspection import Report, identify, inspect
+from app.tenantdb.inspection import Report, hidden_column_warnings, identify, inspect
 from app.tenantdb.provision import provisioned
 
 
@@ -42,10 +42,12 @@ async def save(
 
 async def check(database: Database) -> list[Report]:
     """The reader's report, and then the writer's if there is one."""
-    reports = [await inspect(database)]
-    if database.write_url:
-        reports.append(await inspect(database, writes=True))
-    return reports
+    reader = await inspect(database)
+    if not database.write_url:
+        return [reader]
+    writer = await inspect(database, writes=True)
+    writer.warnings.extend(hidden_column_warnings(reader, writer))
+    return [reader, writer]
 
 
 async def _test_and_store(control: Control, tenant: Tenant, database: Database) -> list[Report]:

@@ -150,3 +150,12 @@ def test_partitions_under_a_policy_show_no_statistics(tenant, admin):
     provision(tenant, admin)
     assert as_reader(tenant, "select sum(id) from t") == 1
     assert as_reader(tenant, "select count(*) from pg_stats where tablename in ('t', 'middle', 'leaf')") == 0
+
+
+@pytest.mark.parametrize(("grant", "is_warned"), [("select", True), ("select (name)", False)])
+def test_a_write_role_that_can_read_a_hidden_column_gets_a_warning(tenant, admin, grant, is_warned):
+    writer = admin.new_role(
+        f"grant connect on database {admin.name} to {{role}}; grant {grant}, update on person to {{role}}"
+    )
+    _, report = tenant.add_database(Database("main", admin.url, writer.url), provision=True, hide=["person.ssn"])
+    assert any("can read person.ssn" in warning for warning in report.warnings) == is_warned

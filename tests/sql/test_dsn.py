@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from app.core.dsn import Dsn, parse_dsn
 from app.core.errors import Failure
+from app.tenantdb.inspection import tls_warnings
 
 PLAIN = Dsn("db.example.com", 5432, "app", "shop", "pw")
 URL = "postgresql://app:pw@db.example.com/shop"
@@ -109,3 +110,21 @@ def test_what_could_not_be_stored_and_read_back_is_refused(text, reason):
 
 def test_a_socket_folder_with_a_tilde_reads_back():
     assert parse_dsn(parse_dsn("host=/run/~pg user=app").url).host == "/run/~pg"
+
+
+@pytest.mark.parametrize(
+    ("location", "is_warned"),
+    [
+        ("db.example.com/app", True),
+        ("db.example.com/app?sslmode=disable", True),
+        ("db.example.com/app?sslmode=require&channel_binding=require", True),
+        ("db.example.com/app?sslmode=verify-ca", True),
+        ("db.example.com/app?sslmode=prefer&sslrootcert=/certs/ca.pem", True),
+        ("db.example.com/app?sslmode=require&sslrootcert=/certs/ca.pem", False),
+        ("db.example.com/app?sslmode=verify-full", False),
+        ("localhost/app", False),
+        ("/app?host=/run/postgresql", False),
+    ],
+)
+def test_a_remote_server_that_is_not_verified_gets_a_warning(location, is_warned):
+    assert bool(tls_warnings(parse_dsn(f"postgresql://app:pw@{location}"))) == is_warned
