@@ -1,4 +1,4 @@
-"""The figures in docs/limits.md. Run as `python -m tests.limits.measure`, on Linux."""
+"""Measures rate limits, fairness and memory with many tenants. Run as `python -m tests.limits.measure`, on Linux."""
 
 import asyncio
 import json

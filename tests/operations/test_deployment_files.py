@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from app.control.database import POOL_SIZE
 from app.server.run import DRAIN_SECONDS
+from app.server.storage import CONTROL_CONNECTIONS
 from tests.support.tools import ROOT, require
 
 CHART = ROOT / "deploy/helm/gatepost"
@@ -118,6 +120,18 @@ def test_the_chart_refuses_missing_values_and_inline_secrets(values, complaint):
     done = render(values)
     assert done.returncode
     assert complaint in done.stderr
+
+
+def test_the_defaults_fit_the_connections_of_a_default_postgresql():
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    during_a_rollout = max(values["replicas"], values["autoscaling"]["maxReplicas"]) + 1
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    in_compose = sum("build" in each for each in services.values())
+    for processes in (during_a_rollout, in_compose):
+        # PostgreSQL keeps 3 of its 100 for superusers, and a command needs a pool too.
+        assert 0 < processes * CONTROL_CONNECTIONS <= 97 - POOL_SIZE
+    for page in ("docs/deployment.md", "docs/limits.md", "docker-compose.yml", "deploy/helm/gatepost/values.yaml"):
+        assert re.search(rf"(?i)up to {CONTROL_CONNECTIONS}\b", (ROOT / page).read_text())
 
 
 def test_systemd_accepts_the_unit(tmp_path):

@@ -7,6 +7,10 @@ from prometheus_client.metrics import MetricWrapperBase
 from app.cli.main import gatepost
 from app.core.errors import Code
 from app.core.settings import LocalSettings, Settings
+from app.cursor.places import OwnMachine
+from app.cursor.runner import Runner
+from app.cursor.settings import CursorSettings
+from app.cursor.tools import make_server
 from app.server import telemetry
 from tests.support.tools import ROOT
 from tests.support.writable import writable_tenant
@@ -36,6 +40,13 @@ def test_every_setting():
     assert missing([name.upper() for name in names], [ROOT / "docs/settings.md"]) == []
 
 
+def test_every_setting_that_is_read_by_name():
+    sources = "".join(path.read_text() for path in (ROOT / "app").rglob("*.py"))
+    names = set(re.findall(r'"((?:CURSOR|MCP)_[A-Z_]+)"', sources))
+    assert {"CURSOR_STATE_DIR", "MCP_LEASE"} <= names
+    assert missing(names, [ROOT / "docs/settings.md"]) == []
+
+
 def test_every_command():
     assert missing(commands(gatepost, "gatepost")) == []
 
@@ -44,6 +55,11 @@ def test_every_built_in_tool(deployment):
     tenant = writable_tenant(deployment, "")
     tenant.set(tasks=True)
     assert missing(tenant.caller(role="admin").tools()) == []
+
+
+async def test_every_cursor_tool(tmp_path):
+    server = make_server(Runner(CursorSettings.load(), OwnMachine(tmp_path)), lambda _: "")
+    assert missing([tool.name for tool in await server.list_tools()], [ROOT / "docs/cursor.md"]) == []
 
 
 def test_every_error_code():
