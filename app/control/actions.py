@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from app.control.audit import AuditWriter
+from app.control import audit
 from app.control.database import Control
 from app.core.audit import AuditRecord, stored_arguments
 from app.core.call import new_request_id
@@ -14,4 +14,4 @@ async def record_action(control: Control, caller: Caller, action: str, arguments
     tenant = caller.tenant
     who = (tenant.id, tenant.name, caller.actor, caller.credential)
     record = AuditRecord(datetime.now(UTC), new_request_id(), action, "ok", *who, arguments=stored_arguments(arguments))
-    await AuditWriter(control).record(record)
+    await audit.insert(control, [record])

@@ -7,20 +7,23 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from itertools import cycle
 from typing import NamedTuple
 from uuid import UUID
 
 import orjson
 
-from app.control.database import Control, Row
+from app.control.database import Control, OwnConnection, Row
 from app.core.audit import AuditRecord
 from app.core.batch import Batcher
 from app.core.codec import Json
 
 _TYPES = {"time": "timestamptz", "tenant_id": "uuid", "rows": "bigint", "duration_ms": "float8"}
-_ARRAYS = (f"${at}::{_TYPES.get(name, 'text')}[]" for at, name in enumerate(AuditRecord._fields, 1))
-_INSERT = f"insert into audit ({', '.join(AuditRecord._fields)}) select * from unnest({', '.join(_ARRAYS)})"
+_VALUES = (f"(r ->> {at})::{_TYPES.get(name, 'text')}" for at, name in enumerate(AuditRecord._fields))
+# One JSON parameter costs the gateway a fraction of what an array for each column does.
+_INSERT = f"""insert into audit ({", ".join(AuditRecord._fields)})
+              select {", ".join(_VALUES)} from jsonb_array_elements($1) r"""
 _PAGE = 5000
 # A partial index's own condition, which a parameter cannot prove.
 _FAILED = "outcome <> 'ok'"
@@ -35,17 +38,19 @@ _END: Position = datetime.max.replace(tzinfo=UTC), 0
 
 class AuditWriter:
     def __init__(self, control: Control) -> None:
-        self._control = control
-        self._batcher = Batcher(self._insert)
+        self._control = OwnConnection(control)
+        self._batcher = Batcher(partial(insert, self._control))
 
     def record(self, record: AuditRecord) -> Awaitable[None]:
         return self._batcher.submit(record)
 
     async def drain(self) -> None:
         await self._batcher.drain()
+        self._control.hang_up()
 
-    async def _insert(self, records: Sequence[AuditRecord]) -> None:
-        await self._control.fetch(_INSERT, *zip(*records, strict=True))
+
+async def insert(control: Control, records: Sequence[AuditRecord]) -> None:
+    await control.fetch(_INSERT, orjson.dumps(list(map(tuple, records)), default=str).decode())
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The handle on the control database that every function in this package takes."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Self
 
 import asyncpg
@@ -82,25 +82,53 @@ class Control:
 
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[Any]:
-        try:
+        with _explaining_errors():
             if self._pinned:
                 yield self._pinned
             else:
                 async with self._pool.acquire(timeout=self._timeout) as connection:
                     yield connection
-        except (TimeoutError, *_OUTAGES) as error:
-            raise ControlUnavailable(str(error) or "It did not answer in time.") from error
-        except asyncpg.InterfaceError as error:
-            # asyncpg uses this one class for a closed connection and for a wrong argument.
-            if isinstance(error, ValueError):
-                raise
-            raise ControlUnavailable(str(error)) from error
-        except asyncpg.CharacterNotInRepertoireError:
-            raise Failure(Code.INVALID_ARGUMENTS, "Text cannot hold a NUL character.", "Remove it.") from None
-        except asyncpg.DataError as error:
-            if isinstance(error.__cause__, UnicodeError):
-                raise Failure(Code.INVALID_ARGUMENTS, "That is not valid UTF-8 text.", "Type it again.") from None
+
+
+class OwnConnection(Control):
+    """For one statement at a time, from a caller that must never queue for the pool."""
+
+    def __init__(self, pooled: Control) -> None:
+        super().__init__(pooled.dsn, pooled.keyring, pooled._pool, pooled._timeout)
+        self._own: asyncpg.Connection[Row] | None = None
+
+    async def fetch(self, sql: str, *arguments: object) -> list[Row]:
+        if self._own is None or self._own.is_closed():
+            self._own = await connect_to_control(self.dsn, command_timeout=self._timeout)
+        try:
+            with _explaining_errors():
+                return await self._own.fetch(sql, *arguments)
+        except ControlUnavailable:
+            self.hang_up()
             raise
+
+    def hang_up(self) -> None:
+        if self._own:
+            self._own.terminate()
+
+
+@contextmanager
+def _explaining_errors() -> Iterator[None]:
+    try:
+        yield
+    except (TimeoutError, *_OUTAGES) as error:
+        raise ControlUnavailable(str(error) or "It did not answer in time.") from error
+    except asyncpg.InterfaceError as error:
+        # asyncpg uses this one class for a closed connection and for a wrong argument.
+        if isinstance(error, ValueError):
+            raise
+        raise ControlUnavailable(str(error)) from error
+    except asyncpg.CharacterNotInRepertoireError:
+        raise Failure(Code.INVALID_ARGUMENTS, "Text cannot hold a NUL character.", "Remove it.") from None
+    except asyncpg.DataError as error:
+        if isinstance(error.__cause__, UnicodeError):
+            raise Failure(Code.INVALID_ARGUMENTS, "That is not valid UTF-8 text.", "Type it again.") from None
+        raise
 
 
 async def connect_to_control(dsn: Dsn, **options: Any) -> "asyncpg.Connection[Row]":

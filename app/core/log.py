@@ -20,11 +20,16 @@ class _LibraryLogs(logging.Handler):
         log.log(level, record.getMessage(), logger=record.name, exc_info=record.exc_info)
 
 
-class _Stderr(structlog.BytesLogger):
+def write_to_log(lines: bytes) -> None:
+    # A full disk or a dead log collector must not fail a call that is already committed and audited.
+    with suppress(OSError):
+        sys.stderr.buffer.write(lines)
+        sys.stderr.buffer.flush()
+
+
+class _Stderr:
     def msg(self, message: bytes) -> None:
-        # A full disk or a dead log collector must not fail a call that is already committed and audited.
-        with suppress(OSError):
-            super().msg(message)
+        write_to_log(message + b"\n")
 
     debug = info = warning = error = critical = msg
 
@@ -45,7 +50,7 @@ def configure_logging(level: str) -> None:
             structlog.processors.JSONRenderer(_to_json),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: _Stderr(sys.stderr.buffer),
+        logger_factory=lambda *_: _Stderr(),
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLogs()], force=True)

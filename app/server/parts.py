@@ -106,7 +106,9 @@ def _endpoint(services: Services, pipeline: Pipeline, issuer: Issuer | None, dra
 
 @contextmanager
 def _observers(settings: Settings) -> Iterator[list[telemetry.Observer]]:
-    always: list[telemetry.Observer] = [telemetry.log_call, telemetry.count_call]
+    always: list[telemetry.Observer] = [telemetry.count_call]
+    if settings.log_level in {"debug", "info"}:
+        always.append(telemetry.call_logger())
     if settings.otel_endpoint:
         with telemetry.tracing(settings.otel_endpoint) as trace_call:
             yield [*always, trace_call]

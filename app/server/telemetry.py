@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 
+import orjson
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from app.core.audit import AuditRecord
 from app.core.call import Call
 from app.core.errors import invalid
-from app.core.log import log
+from app.core.log import write_to_log
+from app.core.outlet import Outlet
 from app.gateway.methods import METHODS
 
 Observer = Callable[[Call, AuditRecord], None]
@@ -37,17 +39,26 @@ CONNECTIONS = Gauge(
 OPEN_REQUESTS = Gauge("gatepost_open_requests", "Calls and streams in progress.", multiprocess_mode="livesum")
 
 
-def log_call(_: Call, record: AuditRecord) -> None:
-    log.info(
-        "call",
-        request_id=record.request_id,
-        tenant=record.tenant,
-        actor=record.actor,
-        method=record.method,
-        tool=record.tool,
-        outcome=record.outcome,
-        duration_ms=record.duration_ms,
-    )
+def call_logger() -> Observer:
+    """Writes the line itself. The general logger would cost a tenth of a small call."""
+    outlet = Outlet(write_to_log)
+
+    def log_call(_: Call, record: AuditRecord) -> None:
+        line = {
+            "request_id": record.request_id,
+            "tenant": record.tenant,
+            "actor": record.actor,
+            "method": record.method,
+            "tool": record.tool,
+            "outcome": record.outcome,
+            "duration_ms": record.duration_ms,
+            "event": "call",
+            "level": "info",
+            "time": record.time,
+        }
+        outlet.write(orjson.dumps(line, option=orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE))
+
+    return log_call
 
 
 def count_call(_: Call, record: AuditRecord) -> None:

@@ -12,7 +12,6 @@ from app.core.parameters import Parameter
 from app.sql import describe
 from app.sql.repair import naming_real_objects
 from app.tenantdb.catalog import loosely
-from app.tenantdb.guard import check_read
 from app.tenantdb.reads import Read, read
 from app.tenantdb.source import Sources
 from app.tenantdb.write_guard import check_write
@@ -127,7 +126,7 @@ class SqlFeature:
 
     async def _query(self, call: Call, arguments: Json) -> Json:
         source, limits = self._sources.for_call(call, arguments["database"]), call.caller.tenant.limits
-        statement = check_read(arguments["statement"])
+        statement = source.shapes.check_read(arguments["statement"])
         request = Read(statement, arguments["params"] or (), min(arguments["max_rows"], limits.max_rows))
         async with naming_real_objects(source, statement):
             table = await call.with_progress(read(source, call.caller, request))

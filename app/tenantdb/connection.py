@@ -61,7 +61,11 @@ class Connection(asyncio.Protocol):
         self._reader: Generator[None, bytes, None] | None = None
         self._finished: asyncio.Future[None] | None = None
         self._prepared: dict[str, bytes] = {}
+        self._routines: dict[Step, bytes] = {}
+        """The messages for the steps around each call, which hardly ever change."""
         self._names = count()
+        self._timer: asyncio.TimerHandle | None = None
+        self._deadline = self._timer_due = 0.0
         self._is_lost = False
         self.status: bytes | None = b"I"
         self.backend_pid: int = login.get_server_pid()
@@ -82,17 +86,24 @@ class Connection(asyncio.Protocol):
     async def exchange(self, steps: Sequence[Step], timeout: float, keep: Keep = _INTERNAL) -> Reply:
         """Send the steps in one message. After a failed step PostgreSQL skips the rest."""
         messages = []
-        for sql, values, reuse, is_wanted in steps:
+        for step in steps:
+            sql, values, reuse, is_wanted = step
+            is_routine = reuse and not is_wanted
+            if is_routine and (encoded := self._routines.get(step)):
+                messages.append(encoded)
+                continue
             name = self._prepared.get(sql, b"") if reuse else b""
             if not name:
                 if reuse and self.is_dedicated and len(self._prepared) < _MAX_PREPARED:
                     name = self._prepared[sql] = b"gatepost_%d" % next(self._names)
                 messages.append(wire.parse(sql, name))
-            messages.append(wire.bind(name, values))
-            messages.append(wire.DESCRIBE_PORTAL + wire.EXECUTE if is_wanted else wire.EXECUTE)
+            messages.append(wire.bind(name, values) + (wire.DESCRIBE_PORTAL if is_wanted else b"") + wire.EXECUTE)
+            if is_routine and name and len(self._routines) < _MAX_PREPARED:
+                self._routines[step] = messages[-1]
         reply = await self._send(b"".join(messages), timeout, keep)
         if reply.error and reply.status:
             # Which of them PostgreSQL still has, and whether their plans still fit, is not known.
+            self._routines.clear()
             stale = [self._prepared.pop(step.sql) for step in steps if step.sql in self._prepared]
             await self._send(b"".join(map(wire.close, stale)), timeout, keep)
         return reply
@@ -122,6 +133,8 @@ class Connection(asyncio.Protocol):
         finally:
             self._is_lost = True
             self._login.terminate()
+            if self._timer:
+                self._timer.cancel()
 
     async def _send(self, messages: bytes, timeout: float, keep: Keep) -> Reply:
         if self._is_lost:
@@ -131,12 +144,13 @@ class Connection(asyncio.Protocol):
         next(self._reader)
         self._finished = self._loop.create_future()
         self.status = None
-        deadline = self._loop.call_later(timeout, self._expire)
+        self._deadline = self._loop.time() + timeout
+        if self._timer is None or self._timer_due > self._deadline:
+            self._set_timer()
         try:
             self._transport.write(messages + wire.SYNC)
             await self._finished
         finally:
-            deadline.cancel()
             self._reader = None
         if reply.error and reply.error.is_fatal:
             self._is_lost = True
@@ -160,7 +174,19 @@ class Connection(asyncio.Protocol):
         self._finish(ConnectionLost())
 
     def _expire(self) -> None:
-        self._finish(deadline_passed())
+        self._timer = None
+        if self._reader is None:
+            return
+        if self._loop.time() < self._deadline:
+            self._set_timer()
+        else:
+            self._finish(deadline_passed())
+
+    def _set_timer(self) -> None:
+        """One timer serves every exchange until it fires, which is cheaper than one for each."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._timer_due = self._loop.call_at(self._deadline, self._expire), self._deadline
 
     def _finish(self, error: Exception | None = None) -> None:
         self._reader = None

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pgparse
@@ -47,9 +48,19 @@ class Statement:
     """`f` in `(value).f`, which calls f(value)."""
     parameters: set[int] = field(default_factory=set)
 
+    identity: object = field(default_factory=object)
+    """Shared by statements that differ only in their literals."""
+
+    def with_text(self, sql: str) -> "Statement":
+        """For text that differs only in its literals. `tree` keeps the old ones."""
+        return Statement(sql, *_ALL_BUT_TEXT(self))
+
     @property
     def functions(self) -> set[Name]:
         return {name for name, _ in self.calls}
+
+
+_ALL_BUT_TEXT = attrgetter(*(each.name for each in fields(Statement)[1:]))
 
 
 def parse(sql: str) -> Statement:

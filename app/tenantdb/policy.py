@@ -91,7 +91,7 @@ class Entry(NamedTuple):
         return self.fewest_arguments <= arguments and (self.most_arguments is None or arguments <= self.most_arguments)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Rules:
     allowed: frozenset[str]
     """Functions and views that an operator or a pack vouches for, as `name` or `schema.name`."""

@@ -15,6 +15,7 @@ from app.tenantdb.errors import ConnectionLost
 from app.tenantdb.parser import Statement
 from app.tenantdb.pools import Pools, Target
 from app.tenantdb.results import Table
+from app.tenantdb.shapes import Shapes
 from app.tenantdb.values import ListForm, decode_rows, encode_parameter
 
 T = TypeVar("T")
@@ -37,12 +38,15 @@ class Source:
         self.database = database
         self.rules = policy.Rules(database.allowed_functions, is_confined=bool(database.schemas))
         self.catalog = Catalog(self.fetch_json, database.schemas)
+        self.shapes = Shapes()
+        self.timeout_setting = str(max(1, round(tenant.limits.timeout * 1000)))
         self.last_used = time.monotonic()
         # PostgreSQL's own timeout should fire first, and leave the connection usable.
         self.deadline = tenant.limits.timeout + 1
         self._pools = pools
         self._targets = Target(database), Target(database, writes=True)
         self._names: tuple[dict[policy.Key, list[policy.Entry]], ...] = ({}, {})
+        self._verdicts: dict[tuple[object, policy.Rules, bool], policy.Verdict] = {}
         self._names_expire = 0.0
         self._has_identity = False
         self._type_names: dict[int, str] = {}
@@ -71,7 +75,9 @@ class Source:
     ) -> policy.Verdict:
         if time.monotonic() > self._names_expire:
             self.forget_names()
-        known = self._names[writes]
+        if verdict := self._verdicts.get(case := (statement.identity, rules, writes)):
+            return verdict
+        known, verdicts = self._names[writes], self._verdicts
         # A function that was not there a moment ago may be there now.
         unknown = {key for key in policy.names_in(statement) if key not in known}
         unknown.update(
@@ -88,10 +94,13 @@ class Source:
             for kind, name, *entry in await self._fetch_json(connection, policy.LOOK_UP, wanted):
                 found.setdefault((kind, name), []).append(policy.Entry(*entry))
             known.update(found)
-        return policy.judge(statement, known, rules)
+        verdict = policy.judge(statement, known, rules)
+        if not unknown:
+            verdicts[case] = verdict
+        return verdict
 
     def forget_names(self) -> None:
-        self._names = ({}, {})
+        self._names, self._verdicts = ({}, {}), {}
         self._has_identity = False
         self._names_expire = time.monotonic() + NAME_SECONDS
         if len(self._headings) > _MAX_REMEMBERED:

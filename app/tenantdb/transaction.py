@@ -22,8 +22,7 @@ _SET_TWO = set_config(2, is_local=True)
 
 
 async def opening(source: Source, connection: Connection, caller: Caller, begin: Step) -> list[Step]:
-    milliseconds = str(max(1, round(source.tenant.limits.timeout * 1000)))
-    settings = ("statement_timeout", milliseconds, "application_name", f"gatepost {caller.actor}")
+    settings = ("statement_timeout", source.timeout_setting, "application_name", f"gatepost {caller.actor}")
     steps = [begin, *connection.pinned(), Step(_SET_TWO, settings, reuse=True)]
     if (key := source.database.identity_key) and await source.has_identity(connection):
         steps.append(Step(identity.ENTER, (caller.actor, identity.proof(key, caller.actor)), reuse=True))

@@ -17,6 +17,7 @@ ListForm = Literal["array", "array of json", "json"]
 # kept cell, being under 16 MiB, starts with 0x00. So once each NULL is a cell that holds 0xff, a split finds them all.
 _CELL_START = re.compile("\0...", re.DOTALL)
 _NULL = "\xff"
+_NULL_MARK = re.compile(NULL)
 _NULL_CELL = b"\0\0\0\1\xff"
 _EXACT_DIGITS = 15
 
@@ -42,7 +43,7 @@ def decode_rows(columns: Sequence[Column], rows: Sequence[bytes]) -> list[Sequen
     width = len(columns)
     if not (width and rows):
         return [() for _ in rows]
-    cells = _CELL_START.split(b"".join(rows).replace(NULL, _NULL_CELL).decode("latin-1"))[1:]
+    cells = _CELL_START.split(_NULL_MARK.sub(_NULL_CELL, b"".join(rows)).decode("latin-1"))[1:]
     decoders = [_DECODERS.get(column.type_oid, _text) for column in columns]
     try:
         if len(cells) != width * len(rows):

@@ -19,6 +19,9 @@ _SKIMMED_ROW_BYTES = 2_000_000
 # Past this much unwanted output it is cheaper to open a new connection than to read on.
 _MAX_DISCARDED_BYTES = 8_000_000
 
+# Parse, bind and command complete, and the rows of the steps around the wanted one.
+_SKIPPED = frozenset({b"1", b"2", b"C", b"D"})
+
 
 def _message(kind: bytes, body: bytes) -> bytes:
     return _HEADER.pack(kind, len(body) + 4) + body
@@ -127,6 +130,17 @@ def read_reply(reply: Reply, keep: Keep) -> Generator[None, bytes, None]:
         while len(data) - at < 5:
             data, at = data[at:] + (yield), 0
         kind, size = header(data, at)
+        end = at + size + 1
+        # Nearly every message is whole, and is either a row that fits or something to skip.
+        if end <= len(data):
+            if is_described and kind == b"D":
+                if size <= room and len(rows) < keep.rows:
+                    rows.append(data[at + 7 : end])
+                    at, room = end, room - size + 4
+                    continue
+            elif not is_described and kind in _SKIPPED:
+                at = end
+                continue
         at, size = at + 5, size - 4
         limit = _MAX_MESSAGE_BYTES
         if kind == b"D":

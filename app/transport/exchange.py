@@ -1,6 +1,7 @@
 """One HTTP request and its reply, which is plain JSON until something needs a stream."""
 
 import time
+from itertools import chain
 
 import orjson
 from starlette.types import Receive, Scope, Send
@@ -79,7 +80,9 @@ class Exchange:
 
 def read_headers(scope: Scope) -> dict[str, str]:
     """A repeated header is joined with commas, so a doubled credential or routing header matches nothing."""
-    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+    # No header holds a line break, so they can all be decoded at once.
+    parts = iter(b"\n".join(chain.from_iterable(scope["headers"])).decode("latin-1").split("\n"))
+    headers = dict(zip(parts, parts, strict=False))
     if len(headers) < len(scope["headers"]):
         headers.clear()
         for raw_name, raw_value in scope["headers"]:

@@ -1,0 +1,31 @@
+"""Reads that differ only in their literals name the same things, so the parser needs to see only one of them."""
+
+import re
+
+from app.tenantdb.guard import check_read
+from app.tenantdb.parser import Statement
+
+_MAX_CHARS = 2000
+_MAX_SHAPES = 100
+# With none of these, every quote opens or closes a string and nothing else can hide a token from us.
+_HARD_TO_LEX = re.compile(r"""["\\;\0]|--|/\*|\$(?![0-9])""")
+_STRING = re.compile("'[^']*'")
+# A whole integer token, except a LIMIT, whose value the row cap looks at.
+_INTEGER = re.compile(r"(?<=[ \n(,=<>])(?<!limit )(?<!LIMIT )[0-9]{1,9}(?=[ \n),]|\Z)")
+
+
+class Shapes:
+    def __init__(self) -> None:
+        self._checked: dict[str, Statement] = {}
+
+    def check_read(self, sql: str) -> Statement:
+        bare = sql.rstrip(" \n;")
+        if len(sql) > _MAX_CHARS or _HARD_TO_LEX.search(bare):
+            return check_read(sql)
+        shape = _INTEGER.sub("0", _STRING.sub("''", bare))
+        if like := self._checked.get(shape):
+            return like.with_text(bare)
+        if len(self._checked) >= _MAX_SHAPES:
+            del self._checked[next(iter(self._checked))]
+        statement = self._checked[shape] = check_read(sql)
+        return statement
