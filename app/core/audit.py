@@ -50,7 +50,7 @@ def stored_arguments(arguments: Any) -> str | None:
     """Arguments as JSON text, redacted and capped."""
     if not arguments:
         return None
-    if isinstance(arguments, dict):
+    if isinstance(arguments, dict) and not arguments.keys().isdisjoint(_REDACTED_ARGUMENTS):
         arguments = arguments | {name: "[redacted]" for name in _REDACTED_ARGUMENTS if name in arguments}
     text = _SECRET.sub("[redacted]", dumps(arguments))
     if len(text) <= MAX_ARGUMENT_CHARS:

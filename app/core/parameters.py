@@ -82,7 +82,8 @@ def check_arguments(parameters: Sequence[Parameter], arguments: Mapping[str, Any
     for parameter in parameters:
         value = arguments.get(parameter.name)
         checked[parameter.name] = parameter.default if value is None else parameter.check(value)
-    if unknown := arguments.keys() - checked.keys():
+    if not arguments.keys() <= checked.keys():
+        unknown = arguments.keys() - checked.keys()
         hint = f"The arguments are: {', '.join(checked)}." if checked else "This takes no arguments."
         raise invalid(f"There is no argument {min(unknown)[:60]!r}.", hint)
     for parameter in parameters:

@@ -12,7 +12,7 @@ from app.core.keyring import Keyring
 from app.core.settings import Settings
 
 # The most that one gateway process opens: a pool each for calls, tasks and the console, and the change feed's.
-CONTROL_CONNECTIONS = 3 * POOL_SIZE + 1
+CONTROL_CONNECTIONS = 3 * POOL_SIZE + 2
 
 
 @contextmanager

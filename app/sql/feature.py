@@ -53,12 +53,10 @@ class _AdHocChange(SqlChange):
     """The caller wrote the statement, so the caller can repair it."""
 
     async def plan(self) -> str:
-        async with naming_real_objects(self._source, self._statement):
-            return await super().plan()
+        return await naming_real_objects(self._source, self._statement, super().plan())
 
     async def preview(self) -> Json:
-        async with naming_real_objects(self._source, self._statement):
-            return await super().preview()
+        return await naming_real_objects(self._source, self._statement, super().preview())
 
 
 class SqlFeature:
@@ -128,8 +126,7 @@ class SqlFeature:
         source, limits = self._sources.for_call(call, arguments["database"]), call.caller.tenant.limits
         statement = source.shapes.check_read(arguments["statement"])
         request = Read(statement, arguments["params"] or (), min(arguments["max_rows"], limits.max_rows))
-        async with naming_real_objects(source, statement):
-            table = await call.with_progress(read(source, call.caller, request))
+        table = await naming_real_objects(source, statement, call.with_progress(read(source, call.caller, request)))
         text = table.render(request.max_rows, limits.max_result_bytes)
         call.rows = len(table.rows)
         return text_result(text)

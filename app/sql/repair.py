@@ -1,8 +1,8 @@
 """Adds the real names to an error about a wrong one, so that the next try is right."""
 
 import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable
+from typing import TypeVar
 
 from app.core.errors import Failure
 from app.sql.search import nearest
@@ -10,16 +10,17 @@ from app.tenantdb.catalog import loosely
 from app.tenantdb.parser import Statement
 from app.tenantdb.source import Source
 
+T = TypeVar("T")
+
 _UNKNOWN_TABLE, _UNKNOWN_COLUMN, _DENIED = "42P01", "42703", "42501"
 _IDENTIFIER = r'(?:"(?:[^"]|"")+"|[\w$]+)'
 _DOTTED_NAME = re.compile(rf"{_IDENTIFIER}(?:\s*\.\s*{_IDENTIFIER})*")
 _MAX_COLUMNS_SHOWN = 60
 
 
-@asynccontextmanager
-async def naming_real_objects(source: Source, statement: Statement) -> AsyncIterator[None]:
+async def naming_real_objects(source: Source, statement: Statement, work: Awaitable[T]) -> T:
     try:
-        yield
+        return await work
     except Failure as failure:
         await _add_real_names(failure, source, statement)
         raise

@@ -52,7 +52,7 @@ class Statement:
     """Shared by statements that differ only in their literals."""
 
     def with_text(self, sql: str) -> "Statement":
-        """For text that differs only in its literals. `tree` keeps the old ones."""
+        """For text that differs only in its literals. `tree` is not updated."""
         return Statement(sql, *_ALL_BUT_TEXT(self))
 
     @property

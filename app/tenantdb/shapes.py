@@ -1,12 +1,13 @@
 """Reads that differ only in their literals name the same things, so the parser needs to see only one of them."""
 
 import re
+from dataclasses import replace
 
 from app.tenantdb.guard import check_read
 from app.tenantdb.parser import Statement
 
 _MAX_CHARS = 2000
-_MAX_SHAPES = 100
+_MAX_SHAPES = 50
 # With none of these, every quote opens or closes a string and nothing else can hide a token from us.
 _HARD_TO_LEX = re.compile(r"""["\\;\0]|--|/\*|\$(?![0-9])""")
 _STRING = re.compile("'[^']*'")
@@ -27,5 +28,8 @@ class Shapes:
             return like.with_text(bare)
         if len(self._checked) >= _MAX_SHAPES:
             del self._checked[next(iter(self._checked))]
-        statement = self._checked[shape] = check_read(sql)
+        statement = check_read(sql)
+        # A tree is large, and running a read needs only its LIMIT.
+        limit = {key: value for key, value in statement.tree.items() if key.startswith("limit")}
+        self._checked[shape] = replace(statement, tree=limit)
         return statement

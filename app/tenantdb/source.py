@@ -16,7 +16,7 @@ from app.tenantdb.parser import Statement
 from app.tenantdb.pools import Pools, Target
 from app.tenantdb.results import Table
 from app.tenantdb.shapes import Shapes
-from app.tenantdb.values import ListForm, decode_rows, encode_parameter
+from app.tenantdb.values import Decoder, ListForm, decode_rows, decoders_for, encode_parameter
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class Source:
         self._has_identity = False
         self._type_names: dict[int, str] = {}
         self._list_forms: dict[int, ListForm] = {}
-        self._headings: dict[bytes, tuple[list[wire.Column], list[Json]]] = {}
+        self._headings: dict[bytes, tuple[list[Decoder], list[Json]]] = {}
 
     async def use(self, work: Callable[[Connection], Awaitable[T]], *, writes: bool = False) -> T:
         """Lend a connection. A pooled one may have died unnoticed, so `work` gets a second, new one."""
@@ -121,17 +121,17 @@ class Source:
     async def table(self, reply: wire.Reply, held: Connection | None = None) -> Table:
         """Learning the names of types takes a connection. Whoever still holds one must lend it."""
         description = reply.description or b""
-        columns, headings = self._headings.get(description) or await self._describe(description, held)
-        return Table(headings, decode_rows(columns, reply.rows), reply.has_more, reply.full_sizes)
+        decoders, headings = self._headings.get(description) or await self._describe(description, held)
+        return Table(headings, decode_rows(decoders, reply.rows), reply.has_more, reply.full_sizes)
 
-    async def _describe(self, description: bytes, held: Connection | None) -> tuple[list[wire.Column], list[Json]]:
+    async def _describe(self, description: bytes, held: Connection | None) -> tuple[list[Decoder], list[Json]]:
         columns = wire.columns(description)
         if unknown := list({column.type_oid for column in columns} - self._type_names.keys()):
             fetch = self._fetch_json(held, _TYPE_NAMES, [unknown]) if held else self.fetch_json(_TYPE_NAMES, unknown)
             self._type_names.update(await fetch)
         headings = [{"name": name, "type": self._type_names[type_oid]} for name, type_oid in columns]
-        self._headings[description] = columns, headings
-        return columns, headings
+        self._headings[description] = decoders_for(columns), headings
+        return self._headings[description]
 
     async def _fetch_json(self, connection: Connection, sql: str, values: Sequence[Any]) -> list[Any]:
         return await connection.fetch_json(sql, [encode_parameter(value) for value in values], timeout=self.deadline)

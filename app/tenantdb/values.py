@@ -11,6 +11,7 @@ from app.core.codec import dumps
 from app.core.errors import Code, Failure
 from app.tenantdb.wire import NULL, Column
 
+Decoder = Callable[[str], Any]
 ListForm = Literal["array", "array of json", "json"]
 
 # Rows are read as Latin-1, one character for each byte. UTF-8 text holds neither 0x00 nor 0xff, and the length of a
@@ -36,15 +37,18 @@ def _float(cell: str) -> float | str:
     return number if math.isfinite(number) else cell
 
 
-_DECODERS: dict[int, Callable[[str], Any]] = {16: "t".__eq__, 20: _bigint, 21: int, 23: int, 700: _float, 701: _float}
+_DECODERS: dict[int, Decoder] = {16: "t".__eq__, 20: _bigint, 21: int, 23: int, 700: _float, 701: _float}
 
 
-def decode_rows(columns: Sequence[Column], rows: Sequence[bytes]) -> list[Sequence[Any]]:
-    width = len(columns)
+def decoders_for(columns: Sequence[Column]) -> list[Decoder]:
+    return [_DECODERS.get(column.type_oid, _text) for column in columns]
+
+
+def decode_rows(decoders: Sequence[Decoder], rows: Sequence[bytes]) -> list[Sequence[Any]]:
+    width = len(decoders)
     if not (width and rows):
         return [() for _ in rows]
     cells = _CELL_START.split(_NULL_MARK.sub(_NULL_CELL, b"".join(rows)).decode("latin-1"))[1:]
-    decoders = [_DECODERS.get(column.type_oid, _text) for column in columns]
     try:
         if len(cells) != width * len(rows):
             raise UnicodeError
@@ -59,7 +63,7 @@ def decode_rows(columns: Sequence[Column], rows: Sequence[bytes]) -> list[Sequen
         ) from None
 
 
-def _column(decode: Callable[[str], Any], cells: list[str]) -> Sequence[Any]:
+def _column(decode: Decoder, cells: list[str]) -> Sequence[Any]:
     """Where it can, a whole column is converted by one call."""
     whole = "\0".join(cells)
     if decode is int or (decode is _bigint and max(map(len, cells)) <= _EXACT_DIGITS):

@@ -17,8 +17,7 @@ from app.tenantdb.parser import Statement
 from app.tenantdb.policy import Rules
 from app.tenantdb.reads import keep_for
 from app.tenantdb.source import Source
-from app.tenantdb.values import decode_rows
-from app.tenantdb.wire import Reply, columns
+from app.tenantdb.wire import Reply
 from app.tenantdb.write_guard import write_rules
 
 T = TypeVar("T")
@@ -70,7 +69,7 @@ class SqlChange(Change):
                 return ""
             steps = [*opening, step._replace(sql=_EXPLAIN + step.sql), *_END]
             reply = await self._exchange(connection, steps, offset=len(_EXPLAIN))
-            return "\n".join(line for (line,) in decode_rows(columns(reply.description or b""), reply.rows))
+            return "\n".join(line for (line,) in (await self._source.table(reply, connection)).rows)
 
         return await self._use(explain)
 

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import psutil
 
-from app.control.database import POOL_SIZE
+from app.server.storage import CONTROL_CONNECTIONS
 from app.tenantdb.pools import IDLE_SECONDS
 from bench.postgres import CONTROL
 from bench.soak.ledger import TENANTS, Ledger
 from bench.soak.stage import Stage
 
 _MOST_GROWTH = 0.05
-_CONTROL_CONNECTIONS = 3 * POOL_SIZE + 1  # Pools for calls, tasks and the console, and the change feed.
 _SESSIONS = "select count(*) from pg_stat_activity where backend_type = 'client backend' and pid <> pg_backend_pid()"
 
 
@@ -88,8 +87,8 @@ def _connections_now(stage: Stage) -> Check:
     ]
     counts = {
         "tenant sessions": (int(stage.data.sql("postgres", _SESSIONS)), 0),
-        "control sessions": (int(stage.control.sql("postgres", _SESSIONS)), 2 * _CONTROL_CONNECTIONS),
-        "control sockets": (ports.count(stage.control.port), 2 * _CONTROL_CONNECTIONS),
+        "control sessions": (int(stage.control.sql("postgres", _SESSIONS)), 2 * CONTROL_CONNECTIONS),
+        "control sockets": (ports.count(stage.control.port), 2 * CONTROL_CONNECTIONS),
         "other sockets": (len(ports) - ports.count(stage.control.port), 0),
     }
     return Check(
