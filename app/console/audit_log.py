@@ -10,7 +10,7 @@ from starlette.responses import Response, StreamingResponse
 from app.console.visit import Visit, page
 from app.control import audit
 from app.control.names import fold
-from app.control.usage import SUCCESSES
+from app.core.audit import SUCCESSES
 from app.core.durations import parse_duration
 from app.core.errors import Code, invalid
 from app.core.text import as_text

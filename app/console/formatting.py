@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from app.console.wording import reworded
-from app.control.usage import SUCCESSES
+from app.core.audit import SUCCESSES
 from app.core.text import as_text, visible
 
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))

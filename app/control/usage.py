@@ -5,10 +5,10 @@ from typing import Literal
 from uuid import UUID
 
 from app.control.database import Control, Row
+from app.core.audit import SUCCESSES
 
 Grain = Literal["minute", "hour", "day"]
 
-SUCCESSES = ("ok", "previewed", "repeated", "input_required", "started")
 _STEP = 50_000
 _KEPT = "(values ('minute', interval '2 hours'), ('hour', '2 days'), ('day', '32 days')) kept (grain, span)"
 _SETTLE = "10 seconds"

@@ -8,6 +8,7 @@ from uuid import UUID
 
 from app.core.codec import dumps
 
+SUCCESSES = ("ok", "previewed", "repeated", "input_required", "started")
 MAX_ARGUMENT_CHARS = 8192
 MAX_LABEL_CHARS = 200
 _REDACTED_ARGUMENTS = ("confirm", "lease")

@@ -11,7 +11,7 @@ from app.core.errors import Failure, invalid
 from app.core.keyring import Keyring
 from app.core.settings import Settings
 
-# The most that one gateway process opens: a pool each for calls, tasks and the console, and the change feed's.
+# The most that one gateway process opens: a pool each for calls, tasks and the console, and two of its own.
 CONTROL_CONNECTIONS = 3 * POOL_SIZE + 2
 
 

@@ -10,7 +10,7 @@ import orjson
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from app.core.audit import AuditRecord
+from app.core.audit import SUCCESSES, AuditRecord
 from app.core.call import Call
 from app.core.errors import invalid
 from app.core.log import write_to_log
@@ -20,7 +20,7 @@ from app.gateway.methods import METHODS
 Observer = Callable[[Call, AuditRecord], None]
 
 _STREAM = "subscriptions/listen"
-_NOT_ERRORS = frozenset({"ok", "input_required", "cancelled"})
+_NOT_ERRORS = frozenset({*SUCCESSES, "cancelled"})
 
 CALLS = Counter("gatepost_calls", "Requests answered.", ["tenant", "method", "outcome"])
 SECONDS = Histogram(

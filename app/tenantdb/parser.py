@@ -55,10 +55,6 @@ class Statement:
         """For text that differs only in its literals. `tree` is not updated."""
         return Statement(sql, *_ALL_BUT_TEXT(self))
 
-    @property
-    def functions(self) -> set[Name]:
-        return {name for name, _ in self.calls}
-
 
 _ALL_BUT_TEXT = attrgetter(*(each.name for each in fields(Statement)[1:]))
 

@@ -26,10 +26,6 @@ class Table:
     """By column, the true size of cells that are already cut. Only the first row has any."""
     extra: Json = field(default_factory=dict)
 
-    def records(self) -> list[Json]:
-        names = [column["name"] for column in self.columns]
-        return [dict(zip(names, row, strict=True)) for row in self.rows]
-
     def render(self, max_rows: int, max_bytes: int) -> str:
         """Compact JSON of at most `max_bytes`. Drops from `rows` whatever it leaves out."""
         hint = None

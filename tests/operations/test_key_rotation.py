@@ -30,7 +30,7 @@ def test_the_documented_steps_replace_the_key_while_calls_go_on(own_deployment):
     caller = tenant.caller()
 
     with steady_queries([caller.via(gateway) for gateway in both_orders]):
-        assert "Re-encrypted 1 " in deployment.cli("keys", "rotate", GATEPOST_SECRET_KEY=f"{new},{old}").stderr
+        assert "Re-encrypted 3 " in deployment.cli("keys", "rotate", GATEPOST_SECRET_KEY=f"{new},{old}").stderr
         only_new = deployment.serve(GATEPOST_SECRET_KEY=new)
     assert caller.via(only_new).rows("select 1") == [[1]]
     assert {outcome for (outcome,) in tenant.audit("outcome")} == {"ok"}

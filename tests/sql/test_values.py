@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.tenantdb import wire
-from app.tenantdb.values import decode_rows
+from app.tenantdb.values import decode_rows, decoders_for
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"))
 JSON = st.recursive(st.none() | st.booleans() | st.integers() | TEXT, st.lists, max_leaves=5)
@@ -84,7 +84,7 @@ def test_rows_are_the_same_however_the_network_splits_them(rows, chunk):
     with pytest.raises(StopIteration):
         for at in range(0, len(data), chunk):
             reader.send(data[at : at + chunk])
-    assert list(map(tuple, decode_rows([wire.Column("a", 25)] * 2, reply.rows))) == rows
+    assert list(map(tuple, decode_rows(decoders_for([wire.Column("a", 25)] * 2), reply.rows))) == rows
 
 
 @pytest.mark.parametrize(
