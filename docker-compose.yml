@@ -24,7 +24,7 @@ x-gateway: &gateway
   security_opt: ["no-new-privileges:true"]
 
 services:
-  # Its default of 100 connections covers four gateway processes, at up to 19 each.
+  # Its default of 100 connections covers four gateway processes, at up to 20 each.
   postgres:
     image: postgres:17
     environment:

@@ -6,9 +6,9 @@ from typing import Literal, TypeVar
 from uuid import UUID
 
 import orjson
-from mcp.shared.uri_template import UriTemplate
 from mcp_types import INVALID_PARAMS
 
+from app.core import sdk
 from app.core.codec import Json
 from app.core.errors import ProtocolError, not_found
 from app.core.events import Event, Events
@@ -52,7 +52,7 @@ class Menu:
     def template(self, caller: Caller, uri: str) -> Resource:
         return _authorized(caller, self._resources[uri]) if uri in self._resources else self.resource(caller, uri)[0]
 
-    def templates(self, caller: Caller) -> list[tuple[UriTemplate, Resource]]:
+    def templates(self, caller: Caller) -> "list[tuple[sdk.uri_template.UriTemplate, Resource]]":
         return [(template, resource) for template, resource in self._templates if _may_use(caller, resource)]
 
     def listing(self, caller: Caller, section: Section) -> list[orjson.Fragment]:
@@ -76,8 +76,12 @@ class Menu:
         return [each for each in offerings if _may_use(caller, each)][::-1]
 
     @cached_property
-    def _templates(self) -> list[tuple[UriTemplate, Resource]]:
-        return [(UriTemplate.parse(each.uri), each) for each in reversed(self._resources.values()) if each.is_template]
+    def _templates(self) -> "list[tuple[sdk.uri_template.UriTemplate, Resource]]":
+        return [
+            (sdk.uri_template.UriTemplate.parse(each.uri), each)
+            for each in reversed(self._resources.values())
+            if each.is_template
+        ]
 
 
 class Menus:

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from importlib.metadata import version
 
-from mcp.shared.inbound import validate_mcp_param_headers
 from mcp_types import INVALID_PARAMS
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
 
+from app.core import sdk
 from app.core.call import Call
 from app.core.change import Change
 from app.core.codec import Json
@@ -43,7 +43,7 @@ def call_tool(call: Call, menu: Menu) -> Work:
         tool.mirrors_headers
         and call.client.is_modern
         and call.headers is not None
-        and (rejection := validate_mcp_param_headers(tool.listing["inputSchema"], arguments, call.headers))
+        and (rejection := sdk.inbound.validate_mcp_param_headers(tool.listing["inputSchema"], arguments, call.headers))
     ):
         raise ProtocolError(rejection.code, rejection.message, status=400)
     return partial(tool.run, call, tool.check(arguments))

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Collection
 from typing import NoReturn
 
-from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
-
+from app.core import sdk
 from app.core.call import Call
 from app.core.codec import Json
 from app.core.errors import Failure
@@ -92,7 +91,7 @@ class Notices:
         honoured: Json = {f"{name}ListChanged": True for name in lists}
         if uris:
             honoured["resourceSubscriptions"] = uris
-        meta = {"_meta": {SUBSCRIPTION_ID_META_KEY: call.id}}
+        meta = {"_meta": {sdk.subscriptions.SUBSCRIPTION_ID_META_KEY: call.id}}
         await call.channel.notify("notifications/subscriptions/acknowledged", {"notifications": honoured, **meta})
         return lists, uris, meta
 

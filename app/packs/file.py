@@ -10,6 +10,7 @@ from jinja2 import TemplateSyntaxError
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from app.core import sdk
 from app.core.errors import Code, Failure, invalid
 from app.core.offer import BUILT_IN_SCHEMES, BUILT_IN_TOOLS
 from app.core.parameters import Parameter
@@ -140,13 +141,11 @@ def _inconsistencies(pack: Pack) -> Iterator[Problem]:
 
 
 def _check_uri(place: Place, uri: str, names: Sequence[str]) -> Iterator[Problem]:
-    from mcp.shared.uri_template import UriTemplate  # The SDK takes a second to import, and few commands need it.
-
     scheme, separator, _ = uri.partition("://")
     if not separator or scheme.lower() in BUILT_IN_SCHEMES:
         yield Problem(place, f"Start the URI with the pack's own scheme, as in orders://. {uri[:60]} does not.")
     try:
-        if set(UriTemplate.parse(uri).variable_names) != set(names):
+        if set(sdk.uri_template.UriTemplate.parse(uri).variable_names) != set(names):
             yield Problem(place, "The URI's {variables} and the parameters differ. Give each variable one parameter.")
     except ValueError as error:
         yield Problem(place, f"The URI is not a valid template: {error}. Write a variable as {{name}}.")

@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
-from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
-
+from app.core import sdk
 from app.core.call import Choices, Client, Question
 from app.core.codec import Json
 from app.core.errors import ProtocolError
@@ -102,7 +101,7 @@ class HttpChannel:
             if not (task and self._interruption) or task.uncancel():
                 raise
             if isinstance(self._interruption, _ShuttingDown) and self._client.is_modern:
-                farewell = {"resultType": "complete", "_meta": {SUBSCRIPTION_ID_META_KEY: request_id}}
+                farewell = {"resultType": "complete", "_meta": {sdk.subscriptions.SUBSCRIPTION_ID_META_KEY: request_id}}
                 await self._exchange.push(jsonrpc.success(request_id, farewell))
             raise self._interruption from None
         finally:

@@ -4,10 +4,10 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
-from mcp.shared.inbound import unsupported_protocol_version_rejection
 from mcp_types import INTERNAL_ERROR, INVALID_REQUEST
 from starlette.types import Receive, Scope, Send
 
+from app.core import sdk
 from app.core.call import Call, Client
 from app.core.codec import Json
 from app.core.errors import ControlUnavailable, Failure, InsufficientScope, ProtocolError, Unauthenticated
@@ -181,7 +181,7 @@ def _handshake_client(exchange: Exchange, caller: Caller) -> Client:
 
 
 def _check_version(version: str | None) -> None:
-    if version and (rejection := unsupported_protocol_version_rejection(version)):
+    if version and (rejection := sdk.inbound.unsupported_protocol_version_rejection(version)):
         raise ProtocolError(rejection.code, rejection.message, rejection.data, status=400)
 
 

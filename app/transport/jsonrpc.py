@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from mcp.shared.inbound import InboundLadderRejection, classify_inbound_request
 from mcp_types import INVALID_REQUEST, PARSE_ERROR, PROTOCOL_VERSION_META_KEY
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
+from app.core import sdk
 from app.core.call import Client, answerable
 from app.core.codec import Json, loads
 from app.core.errors import ProtocolError
@@ -61,8 +61,8 @@ def is_modern(message: Json, version_header: str | None = None) -> bool:
 
 
 def modern_client(message: Json, headers: Mapping[str, str] | None = None) -> Client:
-    route = classify_inbound_request(message, headers=headers)
-    if isinstance(route, InboundLadderRejection):
+    route = sdk.inbound.classify_inbound_request(message, headers=headers)
+    if isinstance(route, sdk.inbound.InboundLadderRejection):
         raise ProtocolError(route.code, route.message, route.data, status=400)
     # The pipeline validates the envelope, but the transport sees the client before that.
     capabilities = route.client_capabilities if type(route.client_capabilities) is dict else {}

@@ -15,7 +15,7 @@ existingSecret: ""
 # Settings that are not secret, such as GATEPOST_TRUSTED_PROXIES: 10.42.0.0/16.
 settings: {}
 
-# Not used while autoscaling is on. Each pod opens up to 19 connections to the control database, and a rollout
+# Not used while autoscaling is on. Each pod opens up to 20 connections to the control database, and a rollout
 # adds a pod. For more than 3, here or in maxReplicas, raise PostgreSQL's max_connections from its default of 100.
 replicas: 2
 
