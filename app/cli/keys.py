@@ -1,7 +1,8 @@
 from cyclopts import App
 
 from app.cli.shell import connected, say
-from app.control import secrets, signing_keys
+from app.control import feed, secrets, signing_keys
+from app.core.errors import invalid
 
 commands = App(name="keys", help="Rotate keys.")
 
@@ -10,6 +11,9 @@ commands = App(name="keys", help="Rotate keys.")
 async def rotate() -> None:
     """Encrypt every stored secret with the first key in GATEPOST_SECRET_KEY, and replace the signing keys."""
     async with connected() as control:
+        if behind := await feed.processes_without_first_key(control):
+            message = f"Nothing was changed: {behind} running gateway processes lack the first key."
+            raise invalid(message, "Restart them with it in GATEPOST_SECRET_KEY, then run this again.")
         count = await secrets.reseal(control)
         await signing_keys.rotate(control)
     say(f"Re-encrypted {count} secrets and replaced the signing keys. Old secret keys can go in ten minutes.")

@@ -15,11 +15,27 @@ from app.core.log import log
 
 BEAT_SECONDS = 0.5
 TRUST_SECONDS = 1.5
+_NAME = "gatepost keys"
 
 
 async def broadcast(control: Control, event: Event) -> None:
     """Reaches every process, this one included, when the transaction commits."""
     await control.fetch("select pg_notify('gatepost', $1)", f"{event.tenant_id} {event.kind} {event.subject}")
+
+
+async def processes_without_first_key(control: Control) -> int:
+    """How many running gateways could not open what this keyring seals."""
+    count: int = await control.value(
+        """select count(*) from pg_stat_activity
+           where datname = current_database() and starts_with(application_name, $1)
+             and strpos(application_name, $2) = 0""",
+        *(_NAME, control.keyring.key_ids[0]),
+    )
+    return count
+
+
+def _name_for(control: Control) -> str:
+    return " ".join([_NAME, *control.keyring.key_ids])
 
 
 class Feed:
@@ -65,6 +81,7 @@ class Feed:
     async def _listen(self) -> "asyncpg.Connection[Row]":
         connection = self._connection = await connect_to_control(self._control.dsn, command_timeout=TRUST_SECONDS)
         connection.add_termination_listener(self._distrust)
+        await connection.execute("select set_config('application_name', $1, false)", _name_for(self._control))
         await connection.add_listener("gatepost", self._hear_event)
         await connection.add_listener("gatepost_beat", self._hear_beat)
         for forget in self.on_gap:

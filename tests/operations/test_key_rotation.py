@@ -47,3 +47,10 @@ def test_rotating_without_the_old_key_changes_nothing(own_deployment):
     assert refused.returncode == 1
     assert "Add the key that they were stored with" in refused.stderr
     assert own_deployment.database.fetch("select url from tenant_database") == before
+
+
+def test_rotation_waits_for_every_gateway_to_have_the_key(deployment, gateway):
+    caller = deployment.tenant("").caller()
+    done = deployment.cli("keys", "rotate", check=False, GATEPOST_SECRET_KEY=f"{'n' * 32},{deployment.secret_key}")
+    assert (done.returncode, "lack the first key" in done.stderr) == (1, True)
+    assert caller.rows("select 1") == [[1]]
