@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -71,6 +72,7 @@ def test_only_literals_may_differ():
     first = shapes.check_read("select * from t1 where a = 1 and b = 'x' limit 5")
     second = shapes.check_read("select * from t1 where a = 22 and b = 'y' limit 5;")
     assert (second.identity, second.sql) == (first.identity, "select * from t1 where a = 22 and b = 'y' limit 5")
+    assert shapes.check_read("select 'é' limit 5").identity is shapes.check_read("select 'a' limit 5").identity
     for other in ("t2 where a = 1 and b = 'x' limit 5", "t1 where a = 1 and b = 'x' limit 6"):
         assert shapes.check_read(f"select * from {other}").identity is not first.identity
 
@@ -81,3 +83,15 @@ def test_a_remembered_verdict_ends_when_the_function_changes(deployment):
     assert [caller.rows(f"select f({n})") for n in range(3)] == [[[0]], [[1]], [[2]]]
     tenant.database.execute("alter function f volatile")
     eventually(lambda: caller.attempt("query", statement="select f(3)").get("error") == "read_only", 3)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["limit {}", "Limit {}", "limit\n{}", "limit  {}", "limit ({})", "limit - - {}", "fetch first {} rows only"],
+)
+def test_a_small_limit_is_not_taken_for_a_later_large_one(caller, ending):
+    """PostgreSQL would divide by zero if it went on past the row cap."""
+    statement = "select 'é', 1 / (50 - n) from generate_series(1, 99) n " + ending
+    assert len(caller.rows(statement.format(2))) == 2
+    result = caller.attempt("query", statement=statement.format(99), max_rows=3)
+    assert (result.get("row_count"), result.get("truncated")) == (3, True)
