@@ -1,5 +1,6 @@
 """The handle on the control database that every function in this package takes."""
 
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Self
@@ -15,6 +16,8 @@ Row = asyncpg.Record
 
 POOL_SIZE = 6
 QUERY_SECONDS = 5
+# Firewalls and NAT forget a quiet connection without telling either end, some after four minutes.
+IDLE_SECONDS = 180
 _OUTAGES = (
     OSError,
     asyncpg.PostgresConnectionError,
@@ -96,8 +99,13 @@ class OwnConnection(Control):
     def __init__(self, pooled: Control) -> None:
         super().__init__(pooled.dsn, pooled.keyring, pooled._pool, pooled._timeout)
         self._own: asyncpg.Connection[Row] | None = None
+        self._last_used = 0.0
 
     async def fetch(self, sql: str, *arguments: object) -> list[Row]:
+        now = time.monotonic()
+        if now - self._last_used > IDLE_SECONDS:
+            self.hang_up()
+        self._last_used = now
         if self._own is None or self._own.is_closed():
             self._own = await connect_to_control(self.dsn, command_timeout=self._timeout)
         try:

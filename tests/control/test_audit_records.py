@@ -6,6 +6,7 @@ import asyncpg
 import httpx2
 import pytest
 
+from app.control import database
 from app.core.model import Scope
 from tests.support.client import message
 from tests.support.tools import eventually, run
@@ -123,3 +124,18 @@ def test_kill_9_loses_no_record_of_an_answered_call(own_deployment):
         gateway.kill()
         assert not any(each.exception() for each in wait(callers).done)
     assert set(answered) <= {request_id for (request_id,) in tenant.audit("request_id")}
+
+
+def test_a_connection_that_sat_idle_is_not_trusted_with_records(deployment, monkeypatch):
+    own = database.OwnConnection(deployment.control)
+
+    async def backends():
+        try:
+            pids = [await own.value("select pg_backend_pid()") for _ in range(2)]
+            monkeypatch.setattr(database, "IDLE_SECONDS", 0)
+            return [*pids, await own.value("select pg_backend_pid()")]
+        finally:
+            own.hang_up()
+
+    first, soon_after, after_a_pause = run(backends())
+    assert first == soon_after != after_a_pause
