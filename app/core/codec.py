@@ -11,6 +11,7 @@ import orjson
 Json = dict[str, Any]
 
 MAX_DEPTH = 64
+_CONTAINERS = (dict, list)
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 # A float keeps 15 digits, and fewer when it is tiny.
 _MAY_ROUND = re.compile(rb"[0-9](?:[0-9.]{15}|[eE]-[0-9]{3})")
@@ -50,12 +51,12 @@ def _exact_float(text: str) -> float | orjson.Fragment:
 
 
 def _is_too_deep(value: Any) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
+    level = [value] if isinstance(value, _CONTAINERS) else []
     for _ in range(MAX_DEPTH):
         level = [
             child
-            for parent in level
+            for parent in filter(None, level)
             for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
+            if isinstance(child, _CONTAINERS)
         ]
     return bool(level)

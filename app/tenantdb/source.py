@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 NAME_SECONDS = 1
 _UNUSED_SECONDS = 300
-_MAX_REMEMBERED = 2000
+_MAX_DESCRIPTION_BYTES = 300_000
 _TYPE_NAMES = "select json_build_array(oid::bigint, format_type(oid, null)) from unnest($1::oid[]) oid"
 _LIST_FORMS = """
 select json_build_array(t.oid::bigint, case
@@ -52,6 +52,7 @@ class Source:
         self._type_names: dict[int, str] = {}
         self._list_forms: dict[int, ListForm] = {}
         self._headings: dict[bytes, tuple[list[Decoder], list[Json]]] = {}
+        self._description_bytes = 0
 
     async def use(self, work: Callable[[Connection], Awaitable[T]], *, writes: bool = False) -> T:
         """Lend a connection. A pooled one may have died unnoticed, so `work` gets a second, new one."""
@@ -103,8 +104,6 @@ class Source:
         self._names, self._verdicts = ({}, {}), {}
         self._has_identity = False
         self._names_expire = time.monotonic() + NAME_SECONDS
-        if len(self._headings) > _MAX_REMEMBERED:
-            self._headings = {}
 
     async def has_identity(self, connection: Connection) -> bool:
         """Whether the SQL from `gatepost db identity-sql` has been run."""
@@ -130,6 +129,9 @@ class Source:
             fetch = self._fetch_json(held, _TYPE_NAMES, [unknown]) if held else self.fetch_json(_TYPE_NAMES, unknown)
             self._type_names.update(await fetch)
         headings = [{"name": name, "type": self._type_names[type_oid]} for name, type_oid in columns]
+        self._description_bytes += len(description)
+        if self._description_bytes > _MAX_DESCRIPTION_BYTES:
+            self._headings, self._description_bytes = {}, len(description)
         self._headings[description] = decoders_for(columns), headings
         return self._headings[description]
 

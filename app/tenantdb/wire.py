@@ -9,7 +9,8 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-_HEADER = struct.Struct("!ci")
+# Unsigned, because a negative length from a broken server would have the same message read for ever.
+_HEADER = struct.Struct("!cI")
 _INT = struct.Struct("!i")
 _SHORT = struct.Struct("!H")
 NULL = _INT.pack(-1)

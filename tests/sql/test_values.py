@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.tenantdb import wire
+from app.tenantdb.source import Source
 from app.tenantdb.values import decode_rows, decoders_for
+from tests.support.tools import run
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"))
 JSON = st.recursive(st.none() | st.booleans() | st.integers() | TEXT, st.lists, max_leaves=5)
@@ -132,3 +134,31 @@ def test_types_made_after_connecting_work(deployment):
 
 def test_more_parameters_than_postgresql_takes_are_refused(caller):
     assert caller.fail("query", statement="select $70000", params=[0] * 70_000)["error"] == "invalid_arguments"
+
+
+@pytest.mark.parametrize("kind", [b"1", b"D", b"N"])
+def test_a_negative_message_length_does_not_hold_the_event_loop(kind):
+    reply = wire.Reply()
+    reader = wire.read_reply(reply, wire.Keep(1, 100))
+    next(reader)
+    reader.send(kind + b"\xff\xff\xff\xff")
+    assert (reply.rows, reply.status) == ([], None)
+
+
+def test_wide_results_cannot_pile_up_remembered_headings(awkward):
+    tenant = awkward.snapshot()
+    source = Source(tenant, tenant.database(None), pools=None)
+
+    async def type_names(*_):
+        return [(0, "text")]
+
+    def headings(name, width=1):
+        description = width.to_bytes(2) + (name.encode() + bytes(19)) * width
+        return run(source.table(wire.Reply(description))).columns
+
+    source.fetch_json = type_names
+    first = headings("a")
+    assert headings("a") is first
+    for number in range(20):
+        assert len(headings(f"c{number}", 1600)) == 1600
+    assert headings("a") is not first
