@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import median
 from urllib.parse import urlencode
 
+import cyclopts
 import httpx2
 
 from bench import postgres
@@ -90,7 +91,9 @@ def cases(gatepost: Gatepost, stack: ExitStack) -> Iterator[tuple[str, Callable[
     """A title, what to time, and a pattern that the answer must hold."""
 
     def signed_in(path: str, **form: str) -> Callable[[str], str]:
-        http = stack.enter_context(httpx2.Client(base_url=f"http://127.0.0.1:{gatepost.port}", trust_env=False))
+        http = stack.enter_context(
+            httpx2.Client(base_url=f"http://127.0.0.1:{gatepost.port}", trust_env=False, timeout=60)
+        )
         [csrf] = re.findall(r'name="csrf" value="(\w+)"', http.get("/signin").text)
         http.post(path, data={"csrf": csrf, **form})
         return lambda page: http.get(f"/console/{page}").raise_for_status().text
@@ -158,6 +161,12 @@ def report(gatepost: Gatepost, stack: ExitStack) -> None:
         print(f"| {title} | {times[0]:.0f} | {median(times):.0f} | {max(times[1:]):.0f} | {note} |", flush=True)
 
 
-if __name__ == "__main__":
-    with as_program(), ExitStack() as servers:
+def main() -> None:
+    """Time every page of the console with 5 million audit records. It takes a few minutes."""
+    with ExitStack() as servers:
         report(prepare(servers), servers)
+
+
+if __name__ == "__main__":
+    with as_program():
+        cyclopts.run(main)

@@ -89,7 +89,6 @@ class Gatepost(Starlette):
             self.state.site, self.state.console = self.parts.site, self.parts.console
             # What start-up made is here to stay, so collections need not look at it again.
             gc.freeze()
-            gc.set_threshold(10_000)
             yield
 
     def _start_draining(self, stop_server: Any, number: int, frame: FrameType | None) -> None:
