@@ -91,3 +91,8 @@ def test_a_mistake_is_explained_on_stderr(cli, deployment, command, words):
     done = cli(*shlex.split(command.format(tenant=deployment.tenant().name)), check=False)
     assert (done.returncode, done.stdout) == (1, "")
     assert words in done.stderr
+
+
+def test_a_failure_and_a_wrong_command_line_have_different_statuses(cli):
+    assert cli("tenant", "show", "no-such-tenant", check=False).returncode == 1
+    assert cli("tenant", "list", "--no-such-option", check=False).returncode == 2
