@@ -3,6 +3,7 @@ from cyclopts import App
 from app.cli.shell import connected, say
 from app.control import feed, secrets, signing_keys
 from app.core.errors import invalid
+from app.core.text import counted
 
 commands = App(name="keys", help="Rotate keys.")
 
@@ -16,4 +17,5 @@ async def rotate() -> None:
             raise invalid(message, "Restart them with it in GATEPOST_SECRET_KEY, then run this again.")
         count = await secrets.reseal(control)
         await signing_keys.rotate(control)
-    say(f"Re-encrypted {count} secrets and replaced the signing keys. Old secret keys can go in ten minutes.")
+    done = counted(count, "secret")
+    say(f"Re-encrypted {done} and replaced the signing keys. Old secret keys can go in ten minutes.")

@@ -10,6 +10,7 @@ from app.control import signing_keys, tenants
 from app.core import signing
 from app.core.codec import Json, dumps
 from app.core.errors import Code, Failure, invalid
+from app.core.text import counted
 from app.tasks import receipts
 
 commands = App(name="receipt", help="Verify tasks' signed receipts.")
@@ -46,7 +47,8 @@ async def chain(tenant: str, /, *, keys: Path | None = None) -> None:
         length, head, problems = await receipts.check_chain(control, await tenants.find(control, tenant), key_set)
     if problems:
         raise Failure(Code.FORBIDDEN, "The chain is broken.", "".join(f"\n{problem}" for problem in problems))
-    print(f"The chain is whole: {length} receipts" + (f", the last with SHA-256 {head}." if head else "."))
+    ending = f", the last with SHA-256 {head}." if head else "."
+    print(f"The chain is whole: {counted(length, 'receipt')}{ending}")
 
 
 @commands.command(name="list")

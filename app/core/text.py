@@ -7,6 +7,11 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else dumps(value)
 
 
+def counted(number: int, one: str, many: str = "") -> str:
+    """`many` is for a plural that takes more than an s."""
+    return f"{number} {one if number == 1 else many or one + 's'}"
+
+
 def visible(text: str, keep: str = "") -> str:
     """Spells out the characters that could drive a terminal, or hide or reorder part of a statement."""
     if text.isprintable():

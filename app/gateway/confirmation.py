@@ -16,6 +16,7 @@ from app.core.change import Approvals, Change, CommitInterrupted, Entry, Ledger
 from app.core.codec import Json, dumps
 from app.core.errors import Code, Failure
 from app.core.keyring import BrokenSeal, Keyring
+from app.core.text import counted
 
 VALID_SECONDS = 300
 _PREFIX = "gpc_"
@@ -176,7 +177,7 @@ class _Attempt:
             await self.record(self.call, "ok")
 
     async def _person_agrees(self) -> bool:
-        message = f"Commit this change? It affects {self.ticket.rows} rows.\n\n{self.change.summary}"
+        message = f"Commit this change? It affects {counted(self.ticket.rows, 'row')}.\n\n{self.change.summary}"
         question = Question(
             "elicitation/create", {"message": message, "requestedSchema": {"type": "object", "properties": {}}}
         )

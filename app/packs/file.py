@@ -14,6 +14,7 @@ from app.core import sdk
 from app.core.errors import Code, Failure, invalid
 from app.core.offer import BUILT_IN_SCHEMES, BUILT_IN_TOOLS
 from app.core.parameters import Parameter
+from app.core.text import counted
 from app.packs.definition import Offered, Pack, PromptSpec, ResourceSpec, ToolSpec
 from app.packs.document import MAX_BYTES, Document, Place, Unreadable
 from app.packs.statements import TYPED_SO_FAR, guarded
@@ -177,7 +178,7 @@ def _misfits(sql: Sql) -> Iterator[Problem]:
         mismatch = (
             f"the statement never uses ${number}, the parameter {declared[number].name}. Use or remove it."
             if number in declared
-            else f"the statement uses ${number}, and has {len(declared)} parameters. Declare it."
+            else f"the statement uses ${number}, and has {counted(len(declared), 'parameter')}. Declare it."
         )
         yield Problem(sql.place, f"{sql.owner.name}: {mismatch}")
     if isinstance(sql.owner, ToolSpec) and statement.kind in DATA_CHANGES:

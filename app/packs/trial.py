@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from app.core.errors import Code, Failure, invalid
 from app.core.model import Tenant
+from app.core.text import counted
 from app.packs.definition import Pack, ResourceSpec, ToolSpec
 from app.packs.file import PackFile, Problem, Sql, public_name
 from app.packs.statements import Site, guarded
@@ -112,7 +113,8 @@ async def _prepare(sql: Sql, site: Site, source: Source) -> bool:
 def _check_columns(sql: Sql, names: list[str]) -> None:
     owner, key = sql.owner, sql.place[-1]
     if key == "listing" and len(names) != len(owner.parameters):
-        message = f"the listing has {len(names)} columns, and the URI has {len(owner.parameters)} variables"
+        columns, variables = counted(len(names), "column"), counted(len(owner.parameters), "variable")
+        message = f"the listing has {columns}, and the URI has {variables}"
         raise invalid(message, "Select one column for each parameter, in their order.")
     stays_a_table = key == "statement" and (
         isinstance(owner, ToolSpec) or (isinstance(owner, ResourceSpec) and not owner.template)

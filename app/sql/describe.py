@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from weakref import WeakKeyDictionary
 
 from app.core.errors import Code, Failure, invalid
+from app.core.text import counted
 from app.sql import listing
 from app.sql.search import Index, nearest
 from app.tenantdb.catalog import Relation, Snapshot
@@ -20,7 +21,7 @@ _indexes: WeakKeyDictionary[Snapshot, Index] = WeakKeyDictionary()
 async def overview(source: Source, cursor: str | None = None) -> str:
     snapshot = await source.catalog.snapshot()
     relations = list(snapshot.relations.values())
-    heading = f"{len(relations)} tables and views in {source.database.name}. {_LEGEND}"
+    heading = f"{counted(len(relations), 'table or view', 'tables and views')} in {source.database.name}. {_LEGEND}"
     return _page(source, heading, relations, _overview_line(snapshot), cursor)
 
 
@@ -36,7 +37,7 @@ async def search(source: Source, query: str, cursor: str | None) -> str:
     snapshot, matches = await find(source, query)
     if not matches:
         return f"No table, column or comment matches. {_suggestion(snapshot, query)}"
-    heading = f"{len(matches)} matches, best first. {_LEGEND}"
+    heading = f"{counted(len(matches), 'match', 'matches')}, best first. {_LEGEND}"
     return _page(source, heading, matches, _overview_line(snapshot), cursor, SEARCH_PAGE)
 
 

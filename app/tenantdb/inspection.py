@@ -10,6 +10,7 @@ from app.core.dsn import Dsn, parse_dsn
 from app.core.errors import Code, Failure
 from app.core.model import Database
 from app.core.settings import LOOPBACK_HOSTS
+from app.core.text import counted
 from app.tenantdb.catalog import USER_SCHEMA
 from app.tenantdb.greeting import connect
 from app.tenantdb.row_security import HIDES_ALL_ROWS, RUNS_AS_CALLER, SKIPS_PARENTS_POLICIES
@@ -145,8 +146,9 @@ def _facts(dsn: Dsn, relations: list[asyncpg.Record]) -> list[str]:
         "Cannot read": [each["name"] for each in relations if not each["reads"]],
         "Can write": [each["name"] for each in relations if each["writes"]],
     }
+    count = counted(len(readable), "table or view", "tables and views")
     return [
-        f"{dsn.address} reads {len(readable)} tables and views" + (f" in {_some(schemas)}." if schemas else "."),
+        f"{dsn.address} reads {count}" + (f" in {_some(schemas)}." if schemas else "."),
         *(f"{title}: {_some(names)}." for title, names in lists.items() if names),
     ]
 

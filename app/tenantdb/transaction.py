@@ -5,6 +5,7 @@ from typing import Any
 
 from app.core.errors import invalid
 from app.core.model import Caller
+from app.core.text import counted
 from app.tenantdb import identity
 from app.tenantdb.connection import Connection, Step, set_config
 from app.tenantdb.errors import statement_failed
@@ -34,7 +35,7 @@ def check_parameter_count(statement: Statement, values: Sequence[Any]) -> None:
         raise invalid(f"PostgreSQL takes at most {_MAX_PARAMETERS:,} parameters.", "Pass a list, as in = any($1).")
     if (needed := max(statement.parameters, default=0)) != len(values):
         raise invalid(
-            f"The statement takes {needed} parameters, and {len(values)} were given.",
+            f"The statement takes {counted(needed, 'parameter')}, and the call gave {len(values)}.",
             "Give `params` one value for each of $1, $2...",
         )
 

@@ -9,6 +9,7 @@ from app.core.call import Call
 from app.core.change import BeforeCommit, Change, CommitInterrupted, Fate
 from app.core.codec import Json, dumps
 from app.core.errors import Code, Failure
+from app.core.text import counted
 from app.tenantdb import transaction
 from app.tenantdb.connection import Connection, Step
 from app.tenantdb.errors import statement_failed
@@ -87,8 +88,8 @@ class SqlChange(Change):
                 await connection.exchange(_END, self._source.deadline)
                 raise Failure(
                     Code.CONFIRMATION_INVALID,
-                    f"It now affects {result['rows_affected']} rows, and the preview showed {expected_rows}. "
-                    "It was rolled back.",
+                    f"It now affects {counted(result['rows_affected'], 'row')}, "
+                    f"and the preview showed {expected_rows}. It was rolled back.",
                     "Call again without `confirm` for a new preview.",
                 )
             [marker] = await connection.fetch_json(_MARKER, timeout=self._source.deadline)

@@ -18,6 +18,7 @@ from app.control.signing_keys import Signer
 from app.core.errors import ControlUnavailable, Failure, invalid
 from app.core.model import Tenant, Upstream
 from app.core.settings import is_secure
+from app.core.text import counted
 from app.upstreams.catalog import fetch_catalog
 from app.upstreams.link import Link
 
@@ -54,7 +55,8 @@ async def add(control: Control, tenant: Tenant, upstream: Upstream, *, allow_htt
     return [
         *found["left_out"],
         *(f"Warning: it offers no tool {name}." for name in sorted(missing)),
-        f"It speaks {found['version']}, with {len(found['tools'])} tools and {len(found['prompts'])} prompts.",
+        f"It speaks {found['version']}, with {counted(len(found['tools']), 'tool')} "
+        f"and {counted(len(found['prompts']), 'prompt')}.",
     ]
 
 

@@ -119,7 +119,7 @@ def test_every_type_is_bound(deployment):
         (pack("select * from pg_authid", top="allow: [pg_authid]"), "permission denied"),
         (pack("select 1", tool="lookup_order"), "pack orders already has lookup_order"),
         (resource("statement: 'select 1 as id, 2 as id', template: '{{ rows }}'"), "two columns are named id"),
-        (resource("statement: select 1, listing: select 1"), "the listing has 1 columns"),
+        (resource("statement: select 1, listing: select 1"), "the listing has 1 column,"),
         (pack("select nope", name="orders"), "nothing was changed"),
     ],
 )

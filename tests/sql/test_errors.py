@@ -33,3 +33,7 @@ def test_another_tenant_learns_no_names(deployment, caller):
     stranger = deployment.tenant("create table unrelated ()").caller()
     assert "note" not in stranger.fail("query", statement="select * from notes")["hint"]
     assert stranger.fail("query", statement="select 1", database="other")["error"] == "not_found"
+
+
+def test_a_missing_parameter_is_counted(caller):
+    assert "takes 1 parameter, and the call gave 0." in caller.fail("query", statement="select $1")["message"]

@@ -214,7 +214,7 @@ def test_one_upstream_cannot_take_anothers_names(tenant, legacy, name):
     attach(tenant, legacy.url, "up")
     attach(tenant, legacy.url, "u_p")
     if name == "up-more":
-        assert "1 tools" in attach(tenant, legacy.url, name)[-1]
+        assert "with 1 tool and" in attach(tenant, legacy.url, name)[-1]
     else:
         with pytest.raises(Failure, match="clash"):
             attach(tenant, legacy.url, name)
