@@ -50,10 +50,10 @@ async def add_if_missing(
     )
 
 
-async def find(control: Control, tenant_id: UUID, actor: str) -> Row:
+async def find(control: Control, tenant_id: UUID, actor: str, hint: str = "See `gatepost member list`.") -> Row:
     member = await control.row("select * from member where tenant_id = $1 and actor = $2", tenant_id, fold(actor))
     if member is None:
-        raise not_found("member", actor, "See `gatepost member list`.")
+        raise not_found("member", actor, hint)
     return member
 
 

@@ -49,6 +49,8 @@ async def _add_real_names(failure: Failure, source: Source, statement: Statement
         names = nearest(wrong, (each.sql_name for each in snapshot.relations.values()))
         advice = f"Nearest tables: {', '.join(names)}." if names else "describe_schema lists the tables."
     elif wrong and (names := nearest(wrong, columns)):
+        if all(f'"{name}"' in failure.hint for name in names):
+            return  # PostgreSQL's own hint has named them.
         advice = f"Nearest columns: {', '.join(names)}."
     elif columns:
         advice = f"Columns that you can read: {', '.join(columns[:_MAX_COLUMNS_SHOWN])}."

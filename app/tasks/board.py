@@ -159,7 +159,8 @@ def _check_claimable(task: LockedTask) -> None:
 
 
 async def _member(control: Control, caller: Caller, actor: str | None) -> str | None:
-    return (await members.find(control, caller.tenant.id, actor))["actor"] if actor else None
+    hint = "Give the actor that their whoami shows, or leave it out to let anyone take the task."
+    return (await members.find(control, caller.tenant.id, actor, hint))["actor"] if actor else None
 
 
 def _filled(name: str, text: str) -> str:

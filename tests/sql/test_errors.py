@@ -24,6 +24,10 @@ def test_an_error_has_its_state_position_and_a_way_forward(caller, statement, sq
     assert advice in failure["hint"]
 
 
+def test_a_column_is_suggested_once(caller):
+    assert caller.fail("query", statement="select bdy from note")["hint"].count("note.body") == 1
+
+
 def test_a_value_that_does_not_fit_is_named(caller):
     failure = caller.fail("query", statement="select $1 from note where id in ($2)", params=["a", [1, 2]])
     assert "= any($2)" in failure["hint"]

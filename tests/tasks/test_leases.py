@@ -182,3 +182,9 @@ def test_a_person_can_do_it_all_from_the_command_line(deployment, tenant, agent,
     assert "\x1b" not in shown
     assert json.loads(deployment.cli("task", "list", tenant.name, "--json").stdout)["status"] == "accepted"
     assert ("handoff_task",) in tenant.audit("method")
+
+
+def test_an_unknown_assignee_gets_a_hint_that_a_caller_can_follow(agent):
+    failure = agent.fail("create_task", title="t", assignee="ghost")
+    assert failure["error"] == "not_found"
+    assert "whoami" in failure["hint"]
