@@ -88,6 +88,8 @@ install_gatepost() {
         (cd "$root" && pip_install "$venv" -c constraints.txt -e ".$extras")
         echo "$wanted" >"$stamp"
     fi
+    # Where PYTHONDONTWRITEBYTECODE is set, every command would compile the checkout again.
+    "$venv/bin/python" -m compileall -q "$root/app" >/dev/null || true
     PATH=$venv/bin:$PATH
 }
 
