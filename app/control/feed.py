@@ -9,6 +9,7 @@ from uuid import UUID
 import asyncpg
 
 from app.control.database import Control, Row, connect_to_control
+from app.control.login import DRIVER_ERRORS
 from app.core.errors import ControlUnavailable
 from app.core.events import Event, Events
 from app.core.log import log
@@ -66,7 +67,7 @@ class Feed:
             async with asyncio.timeout(None if self._connection is None else TRUST_SECONDS):
                 connection = self._connection or await self._listen()
                 await connection.execute("select pg_notify('gatepost_beat', $1)", f"{self._name} {time.monotonic()}")
-        except (ControlUnavailable, OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        except (ControlUnavailable, *DRIVER_ERRORS) as error:
             self.close()
             if not self._is_down:
                 log.error("control database lost", cause=str(error))

@@ -10,6 +10,8 @@ from app.core.dsn import Dsn
 from app.core.errors import Code, Failure
 
 LOGIN_SECONDS = 5
+# asyncpg raises InternalClientError for a query that follows a server's goodbye before the socket has closed.
+DRIVER_ERRORS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
 async def log_in(dsn: Dsn, **options: Any) -> "asyncpg.Connection[Any]":
@@ -17,7 +19,7 @@ async def log_in(dsn: Dsn, **options: Any) -> "asyncpg.Connection[Any]":
         connection: asyncpg.Connection[Any] = await asyncpg.connect(
             **dsn.connect_arguments(), timeout=LOGIN_SECONDS, **options
         )
-    except (OSError, UnicodeError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+    except (UnicodeError, *DRIVER_ERRORS) as error:
         # asyncpg's own `prefer` would read client certificates from the home folder.
         if dsn.sslmode in {"prefer", "allow"} and "rejected SSL upgrade" in str(error):
             return await log_in(replace(dsn, sslmode="disable"), **options)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import asyncpg
 
-from app.control.login import log_in
+from app.control.login import DRIVER_ERRORS, log_in
 from app.core.dsn import Dsn
 from app.core.errors import Code, Failure, invalid, not_found
 from app.tenantdb.catalog import USER_SCHEMA
@@ -122,7 +122,7 @@ async def provisioned(
             yield replace(admin_dsn, user=user, password=password, sslcert="", sslkey=""), warnings
         except BaseException:
             # The first failure is the one to report. A role left behind has a password that nobody knows.
-            with suppress(asyncpg.PostgresError, asyncpg.InterfaceError, OSError):
+            with suppress(*DRIVER_ERRORS):
                 await admin.execute(f"grant {role} to current_user; drop owned by {role}; drop role {role}")
             raise
     except asyncpg.PostgresError as error:

@@ -17,7 +17,7 @@ from bench.operated import Contents
 from bench.soak.ledger import Ledger
 
 _ITEMS = 1000
-_OUTAGES = frozenset({"database_unavailable", "outcome_unknown"})
+_OUTAGES = frozenset({"database_unavailable", "outcome_unknown", "lost during COMMIT"})
 
 
 def contents(tenant: str) -> Contents:

@@ -8,6 +8,7 @@ import asyncpg
 
 from app.control import secrets, tenants
 from app.control.database import QUERY_SECONDS, Control, connect_to_control
+from app.control.login import DRIVER_ERRORS
 from app.control.migrate import pending
 from app.core.errors import ControlUnavailable, Failure
 from app.core.model import Database, Tenant
@@ -108,7 +109,7 @@ async def _check_database(tenant: Tenant, database: Database) -> list[Finding]:
         reports = await asyncio.wait_for(registration.check(database), _DATABASE_SECONDS)
     except Failure as failure:
         return [Finding("problem", subject, failure.message, f"{failure.hint} {replace_it}")]
-    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+    except DRIVER_ERRORS as error:
         reason = str(error) or f"no answer in {_DATABASE_SECONDS} s"
         return [Finding("problem", subject, f"It could not be inspected: {reason}.", "See that server's log.")]
     return [
