@@ -161,7 +161,7 @@ def _warnings(reached: list[asyncpg.Record], *, writes: bool, bypasses_rls: bool
         "view_bypasses_policies": "These views run as their owner and bypass row-level security: {}. "
         "Set security_invoker on them, or revoke SELECT.",
         "skips_parents_policies": "These partitions and child tables are outside their parents' policies: {}. "
-        "The guard refuses them by name, but pg_stats can show their values. Revoke the role's privileges on them.",
+        "The guard refuses them, and pg_stats too. Revoke the role's privileges on them.",
         "truncates": "The role may TRUNCATE {}, which ignores row-level security. Revoke that.",
     }
     if not writes:

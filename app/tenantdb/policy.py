@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from app.core.codec import Json
 from app.tenantdb.guard import refusal
 from app.tenantdb.parser import Name, Statement
-from app.tenantdb.row_security import HIDES_ALL_ROWS, READS_HIDDEN_TABLE, SKIPS_PARENTS_POLICIES
+from app.tenantdb.row_security import HIDES_ALL_ROWS, READS_HIDDEN_TABLE, SAMPLES_GUARDED_ROWS, SKIPS_PARENTS_POLICIES
 
 Kind = Literal["function", "operator", "relation"]
 Key = tuple[Kind, str]
@@ -66,6 +66,7 @@ select json_build_array(kind, name, nspname, is_visible, function_name, flags, f
         case when not has_table_privilege('public', c.oid, 'select') then 'private' end,
         case when {HIDES_ALL_ROWS} then 'all_rows_hidden' end,
         case when {READS_HIDDEN_TABLE} then 'reads_hidden_table' end,
+        case when {SAMPLES_GUARDED_ROWS} then 'samples_guarded_rows' end,
         case when {SKIPS_PARENTS_POLICIES} then 'skips_policies' end], null)
     from pg_class c where relname = any($3::name[])
 ) found join pg_namespace n on n.oid = namespace
@@ -179,6 +180,9 @@ def _check_relation(name: Name, entry: Entry, rules: Rules) -> None:
         return
     if _SHOWS_OTHERS_SQL.fullmatch(name.name):
         raise refusal(f"{name} shows other callers' SQL.", "Leave it out. pg_locks and pg_stat_user_tables work.")
+    if "samples_guarded_rows" in entry.flags:
+        hint = "An operator can revoke the role's privileges on the partitions that `gatepost db check` names."
+        raise refusal(f"{name} would show values that row-level security hides.", hint)
     if "skips_policies" in entry.flags:
         raise refusal(f"Naming {name} would skip its parent's row-level security policies.", "Use the parent table.")
     if entry.schema in _SYSTEM_SCHEMAS:

@@ -29,3 +29,10 @@ SKIPS_PARENTS_POLICIES = """
             select inhparent from above join pg_inherits on inhrelid = above.oid)
         select from above where row_security_active(above.oid))
 """
+
+SAMPLES_GUARDED_ROWS = f"""
+    c.relname in ('pg_stats', 'pg_stats_ext', 'pg_stats_ext_exprs') and exists (
+        select from pg_inherits child join pg_class c on c.oid = child.inhrelid
+        where has_any_column_privilege(c.oid, 'select') and {SKIPS_PARENTS_POLICIES})
+"""
+"""Whether `c` is a statistics view that would show values from a partition whose parent has policies."""

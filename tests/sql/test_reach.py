@@ -121,6 +121,16 @@ def test_check_reports_what_bypasses_policies(cluster, script, warning):
     assert report.warnings == []
 
 
+def test_statistics_are_no_way_to_a_later_partitions_values(deployment):
+    tenant = deployment.tenant(
+        """create table t (id int) partition by list (id);
+           alter table t enable row level security; create policy p on t using (id = 1)"""
+    )
+    tenant.database.execute("create table t_later partition of t default; insert into t values (2), (2); analyze")
+    refusal = tenant.caller().fail("query", statement="select most_common_vals from pg_stats")
+    assert "row-level security hides" in refusal["message"]
+
+
 def test_a_partition_is_no_way_around_its_parents_policies(deployment):
     caller = deployment.tenant(
         """create table t (id int) partition by list (id); create table t_rest partition of t default;
