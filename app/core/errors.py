@@ -7,6 +7,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from app.core.model import Caller
 
+# JSON-RPC codes that the SDK does not name.
+REFUSED = -32000
+RESOURCE_NOT_FOUND = -32002
+
 
 class Code(StrEnum):
     """The stable `error` values of a failed call."""
@@ -74,7 +78,7 @@ class InsufficientScope(ProtocolError):
     """Tells an OAuth client to sign in again and ask for `scopes`."""
 
     def __init__(self, failure: Failure, scopes: Iterable[str]) -> None:
-        super().__init__(-32000, f"{failure.message} Sign in again to grant it.", failure.to_json(), status=403)
+        super().__init__(REFUSED, f"{failure.message} Sign in again to grant it.", failure.to_json(), status=403)
         self.scopes = sorted(scopes)
 
 

@@ -61,6 +61,9 @@ class Database:
     allow_privileged: bool = False
     """Only for one developer's own login, in `gatepost stdio`."""
 
+    def url_for(self, *, writes: bool) -> str:
+        return self.write_url if writes and self.write_url else self.url
+
 
 @dataclass(frozen=True, slots=True)
 class Upstream:

@@ -18,6 +18,7 @@ from app.gateway.menu import Menu, Section
 Work = Callable[[], Awaitable[Json | Change]]
 
 SERVER_INFO = {"name": "gatepost", "title": "Gatepost", "version": version("gatepost")}
+LISTEN = "subscriptions/listen"
 PAGE = 1000
 _MAX_COMPLETIONS = 100
 _MAX_URI_CHARS = 2000

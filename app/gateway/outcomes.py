@@ -10,12 +10,10 @@ from mcp_types.methods import CACHEABLE_METHODS
 from app.core.audit import AuditRecord, label, stored_arguments
 from app.core.call import Call
 from app.core.codec import Json
-from app.core.errors import Code, Failure, InsufficientScope, ProtocolError
+from app.core.errors import REFUSED, RESOURCE_NOT_FOUND, Code, Failure, InsufficientScope, ProtocolError
 from app.core.offer import json_result
 from app.gateway.methods import SERVER_INFO
 
-_RESOURCE_NOT_FOUND = -32002
-_REFUSED = -32000
 _STAMP = {SERVER_INFO_META_KEY: SERVER_INFO}
 _NEVER_CACHE = {"ttlMs": 0, "cacheScope": "private"}
 
@@ -34,10 +32,10 @@ def from_failure(call: Call, failure: Failure) -> Json | ProtocolError:
         return InsufficientScope(failure, call.caller.scopes | {scope})
     if call.method == "tools/call":
         return json_result(failure.to_json()) | {"isError": True}
-    code = INVALID_PARAMS if failure.code in {Code.NOT_FOUND, Code.INVALID_ARGUMENTS} else _REFUSED
+    code = INVALID_PARAMS if failure.code in {Code.NOT_FOUND, Code.INVALID_ARGUMENTS} else REFUSED
     data = failure.to_json()
     if failure.code is Code.NOT_FOUND and "uri" in call.params:
-        code = INVALID_PARAMS if call.client.is_modern else _RESOURCE_NOT_FOUND
+        code = INVALID_PARAMS if call.client.is_modern else RESOURCE_NOT_FOUND
         data["uri"] = call.params["uri"]
     return ProtocolError(code, str(failure), data)
 

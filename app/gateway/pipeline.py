@@ -23,7 +23,7 @@ from app.core.offer import json_result
 from app.gateway import outcomes, rounds
 from app.gateway.confirmation import Confirmations
 from app.gateway.menu import Menus
-from app.gateway.methods import METERED, METHODS, Work
+from app.gateway.methods import LISTEN, METERED, METHODS, Work
 from app.gateway.notices import Notices
 from app.gateway.quota import Quota
 
@@ -79,7 +79,7 @@ class Pipeline:
     async def _run(self, call: Call) -> tuple[Json, str]:
         """Validate, authorize, limit, run and confirm. Returns the result and its outcome."""
         _validate(call)
-        if call.method == "subscriptions/listen":
+        if call.method == LISTEN:
             await self.notices.stream(call)
         work = self._authorize(call)
         if call.method in METERED:
@@ -110,7 +110,7 @@ class Pipeline:
 
 
 def _validate(call: Call) -> None:
-    is_served = call.method in METHODS or call.method == "subscriptions/listen"
+    is_served = call.method in METHODS or call.method == LISTEN
     if not is_served or (call.method, call.client.version) not in CLIENT_REQUESTS:
         raise ProtocolError(
             METHOD_NOT_FOUND,

@@ -15,11 +15,10 @@ from app.core.call import Call
 from app.core.errors import invalid
 from app.core.log import write_to_log
 from app.core.outlet import Outlet
-from app.gateway.methods import METHODS
+from app.gateway.methods import LISTEN, METHODS
 
 Observer = Callable[[Call, AuditRecord], None]
 
-_STREAM = "subscriptions/listen"
 _NOT_ERRORS = frozenset({*SUCCESSES, "cancelled"})
 
 CALLS = Counter("gatepost_calls", "Requests answered.", ["tenant", "method", "outcome"])
@@ -69,7 +68,7 @@ def count_call(_: Call, record: AuditRecord) -> None:
 
 def _known_method(record: AuditRecord) -> str:
     """A client chooses the method's name, and must not be able to mint labels with it."""
-    return record.method if record.method in METHODS or record.method == _STREAM else "other"
+    return record.method if record.method in METHODS or record.method == LISTEN else "other"
 
 
 @cache

@@ -49,7 +49,7 @@ class Overprivileged(Failure):
 
 
 async def connect(database: Database, *, writes: bool = False) -> Connection:
-    dsn = parse_dsn(database.write_url if writes and database.write_url else database.url)
+    dsn = parse_dsn(database.url_for(writes=writes))
     connection = await Connection.open(dsn)
     try:
         [facts] = await connection.fetch_json(_FACTS, timeout=LOGIN_SECONDS)

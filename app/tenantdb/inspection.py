@@ -66,7 +66,7 @@ class Report:
 async def inspect(database: Database, *, writes: bool = False) -> Report:
     """Raises unless callers' SQL may run on this role."""
     await (await connect(database, writes=writes)).close()
-    dsn = parse_dsn(database.write_url if writes and database.write_url else database.url)
+    dsn = parse_dsn(database.url_for(writes=writes))
     connection = await log_in(dsn, statement_cache_size=0)
     try:
         async with connection.transaction(readonly=True):

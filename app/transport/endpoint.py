@@ -12,6 +12,7 @@ from app.core.call import Call, Client
 from app.core.codec import Json
 from app.core.errors import ControlUnavailable, Failure, InsufficientScope, ProtocolError, Unauthenticated
 from app.core.model import Caller
+from app.gateway.methods import LISTEN
 from app.gateway.pipeline import Pipeline
 from app.identity.authenticator import Authenticator
 from app.transport import jsonrpc, session_ids
@@ -98,7 +99,7 @@ class Endpoint:
             exchange.add_header("mcp-session-id", session_ids.issue(caller.member_id, client))
         channel = self._channel(exchange, caller, client)
         channel.may_stream = not in_batch
-        if method == "subscriptions/listen" and is_modern:
+        if method == LISTEN and is_modern:
             _require_stream(channel)
         call = Call(
             caller,

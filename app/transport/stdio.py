@@ -11,6 +11,7 @@ from app.core.call import Call, Choices, Client, Question
 from app.core.codec import Json
 from app.core.errors import ProtocolError
 from app.core.model import Caller
+from app.gateway.methods import LISTEN
 from app.gateway.pipeline import Pipeline
 from app.transport import jsonrpc
 
@@ -53,7 +54,7 @@ class StdioTransport:
             if not answered.done():
                 answered.set_result(None)
         for task, message in self._running.items():
-            if message["method"] == "subscriptions/listen":
+            if message["method"] == LISTEN:
                 task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
 

@@ -7,13 +7,12 @@ from mcp_types.version import LATEST_HANDSHAKE_VERSION
 
 from app.core.call import Call
 from app.core.codec import Json
-from app.core.errors import Code, Failure, ProtocolError
+from app.core.errors import RESOURCE_NOT_FOUND, Code, Failure, ProtocolError
 from app.upstreams.link import Link
 
 # These describe the hop from the upstream. Our own transport writes them afresh.
 _HOP_FIELDS = ("resultType", "ttlMs", "cacheScope")
 _HOP_META = "io.modelcontextprotocol/"
-_RESOURCE_NOT_FOUND = -32002
 _RESERVED_CODES = range(-32768, -31999)
 
 
@@ -59,7 +58,7 @@ def passed_on(call: Call, link: Link, result: Json) -> Json:
 def error_passed_on(call: Call, link: Link, error: ProtocolError) -> ProtocolError | Failure:
     """Most reserved codes describe the hop, and a client would take them for the gateway's own."""
     message = f"{link.upstream.name}: {error.message}"
-    if call.method == "resources/read" and error.code in {INVALID_PARAMS, _RESOURCE_NOT_FOUND}:
+    if call.method == "resources/read" and error.code in {INVALID_PARAMS, RESOURCE_NOT_FOUND}:
         return Failure(Code.NOT_FOUND, message, "resources/list shows what there is.")
     if error.code == URL_ELICITATION_REQUIRED:
         return ProtocolError(error.code, message, error.data)
