@@ -11,9 +11,10 @@ from app.core.codec import dumps
 SUCCESSES = ("ok", "previewed", "repeated", "input_required", "started")
 MAX_ARGUMENT_CHARS = 8192
 MAX_LABEL_CHARS = 200
-_REDACTED_ARGUMENTS = ("confirm", "lease")
-# Tokens, confirmations and leases also turn up where they do not belong, such as inside SQL.
-_SECRET = re.compile(r"gp[a-z]?_[A-Za-z0-9_.-]{32,}")
+# Tokens, confirmations and leases also turn up where they do not belong, such as inside SQL. Each is a prefix and
+# random base64url, which in a confirmation follows a key's id.
+_MAYBE_SECRET = re.compile(r"gp[a-z]?_(?:[0-9a-f]{8}\.)?([A-Za-z0-9_-]{32,})")
+_WORDS = re.compile(r"[a-z0-9_-]+|(?:[A-Z]?[a-z]{2,}+|By|Id|In|Of|To|[A-Z]{1,15}+(?![^_-])|[Qv]?[0-9]++|[_-])++")
 
 
 class AuditRecord(NamedTuple):
@@ -44,18 +45,21 @@ def label(text: object) -> str | None:
     if not isinstance(text, str):
         return None
     # Redacted first, or a secret that the cut shortens would no longer be recognised.
-    return _SECRET.sub("[redacted]", text)[:MAX_LABEL_CHARS].replace("\0", "\ufffd")
+    return _redacted(text)[:MAX_LABEL_CHARS].replace("\0", "\ufffd")
 
 
-def stored_arguments(arguments: Any) -> str | None:
-    """Arguments as JSON text, redacted and capped."""
+def stored_arguments(arguments: Any, *, whole: bool = False) -> str | None:
+    """Arguments as JSON text, redacted, and capped unless they are wanted whole."""
     if not arguments:
         return None
-    if isinstance(arguments, dict) and not arguments.keys().isdisjoint(_REDACTED_ARGUMENTS):
-        arguments = arguments | {name: "[redacted]" for name in _REDACTED_ARGUMENTS if name in arguments}
-    text = _SECRET.sub("[redacted]", dumps(arguments))
-    if len(text) <= MAX_ARGUMENT_CHARS:
+    text = _redacted(dumps(arguments))
+    if whole or len(text) <= MAX_ARGUMENT_CHARS:
         return text
     # Both ends, so that padding cannot push the substance of a statement out of the record so easily.
     half = MAX_ARGUMENT_CHARS // 2
     return dumps({"cut_from_chars": len(text), "start": text[:half], "end": text[-half:]})
+
+
+def _redacted(text: str) -> str:
+    """Random text never reads as words, and a long name such as gps_positions_by_day_and_region always does."""
+    return _MAYBE_SECRET.sub(lambda found: found[0] if _WORDS.fullmatch(found[1]) else "[redacted]", text)

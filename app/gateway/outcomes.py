@@ -65,7 +65,7 @@ def audit_record(call: Call, outcome: str) -> AuditRecord:
         call.address,
         label(params.get("name") or params.get("uri")),
         call.database,
-        stored_arguments(params.get("arguments") or params.get("argument")),
+        stored_arguments(params.get("arguments") or params.get("argument"), whole=call.database is not None),
         call.rows,
         round((time.time() - call.started) * 1000, 3),
     )

@@ -82,15 +82,17 @@ def test_no_content_fails_a_batch(deployment):
     assert len(tenant.audit()) == len(bystander.audit()) == len(bodies)
 
 
-def test_arguments_are_capped_and_redacted(gateway, tenant):
+def test_a_statement_that_ran_is_kept_whole_and_only_secrets_are_redacted(gateway, tenant):
     caller = tenant.caller()
-    caller.call("query", statement=f"select 'start', '{'x' * 50_000}', 'end'")
-    caller.fail("query", statement=f"select {caller.token}()", confirm="my-confirmation", lease="my-lease")
-    long, secretive = (json.loads(text) for (text,) in tenant.audit("arguments"))
-    assert len(str(long)) < 9000
-    assert "'start'" in long["start"]
-    assert "'end'" in long["end"]
-    assert secretive == {"statement": "select [redacted]()", "confirm": "[redacted]", "lease": "[redacted]"}
+    long = {"statement": f"select 'start', '{'x' * 50_000}', $1 as gps_tracking_vehicle_positions_by_day_and_region"}
+    caller.call("query", **long, params=["y" * 20_000])
+    caller.fail("query", **long, unknown=1)
+    caller.fail("query", statement=f"select {caller.token}()", lease="twelve months")
+    ran, refused, secretive = (json.loads(text) for (text,) in tenant.audit("arguments"))
+    assert ran == long | {"params": ["y" * 20_000]}
+    assert len(str(refused)) < 9000
+    assert ("'start'" in refused["start"], "region" in refused["end"]) == (True, True)
+    assert secretive == {"statement": "select [redacted]()", "lease": "twelve months"}
     assert caller.token not in gateway.log.read_text()
 
 

@@ -1,4 +1,6 @@
 import json
+import random
+from base64 import urlsafe_b64encode
 
 import pytest
 from hypothesis import given
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 
 from app.core.audit import MAX_ARGUMENT_CHARS, MAX_LABEL_CHARS, label, stored_arguments
 from app.core.codec import loads
+from app.core.keyring import Keyring
 from tests.support.strategies import json_values
 
 TOKEN = "gp_" + "S" * 43
@@ -24,3 +27,25 @@ def test_a_cut_leaves_no_piece_of_a_token(overhang):
     assert "SS" not in label("x" * (MAX_LABEL_CHARS - len(TOKEN) + overhang) + TOKEN)
     start = "x" * (MAX_ARGUMENT_CHARS // 2 - len(TOKEN) + overhang)
     assert "SS" not in stored_arguments([f"{start}{TOKEN} {'x' * MAX_ARGUMENT_CHARS}"])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gps_tracking.vehicle_positions_by_day",
+        "gp_" + "a_b1" * 11,
+        '"gps_VehiclePositionsByDayAndRegionArchive2027Q1"',
+        "gps_VEHICLE_POSITIONS_BY_DAY_AND_REGION_v2_2027",
+        "gpu_550e8400-e29b-41d4-a716-446655440000",
+    ],
+)
+def test_a_long_name_is_no_secret(name):
+    assert label(f"delete from {name}") == f"delete from {name}"
+
+
+def test_every_kind_of_secret_is_redacted_whole():
+    seeded = random.Random(0)
+    tokens = [urlsafe_b64encode(seeded.randbytes(32)).decode().rstrip("=") for _ in range(20_000)]
+    confirmation = "gpc_" + Keyring(["k" * 32]).seal("ticket", "purpose", "owner")
+    secrets = [confirmation, *(f"gp{seeded.choice(['', *'abglors'])}_{token}" for token in tokens)]
+    assert {label(f"'{secret}'") for secret in secrets} == {"'[redacted]'"}
