@@ -9,6 +9,7 @@ from app.cli.secrets import MayBeDash, given_or_read
 from app.cli.shell import AsJson, Yes, confirm, connected, say, show, tenant_or_all
 from app.control import databases, tenants
 from app.control.names import fold
+from app.core.errors import invalid
 from app.core.model import Database
 from app.tenantdb import identity, registration
 from app.tenantdb.greeting import Overprivileged
@@ -62,16 +63,20 @@ async def set_(
     provision: bool = False,
     schema: list[str] | None = None,
     hide: list[str] | None = None,
+    unhide: list[str] | None = None,
 ) -> None:
     """Change a database's connection strings or schemas. It is tested as `add` does.
 
     Args:
         url: The reader's connection string, or with --provision an admin's. `-` reads it from stdin.
         write_url: The connection string of a separate role for writes. '' removes it.
-        provision: Use the admin's connection string once, to create a new reader.
+        provision: Use the admin's connection string once, to bring the reader's grants up to date.
         schema: Confine the database to this schema. Can be repeated. '' lifts the confinement.
-        hide: With --provision, withhold this table.column. Can be repeated.
+        hide: With --provision, withhold this table.column as well. Can be repeated.
+        unhide: With --provision, stop withholding this table.column. Can be repeated.
     """
+    if provision and not url:
+        raise invalid("--provision needs an admin's connection string, and none is kept.", "Add --url - and paste it.")
     async with connected() as control:
         owner = await tenants.get(control, tenant)
         old = owner.database(fold(name))
@@ -82,7 +87,8 @@ async def set_(
             schemas=old.schemas if schema is None else tuple(filter(None, schema)),
         )
         with _suggesting_provision("set", tenant, database):
-            _report(await registration.save(control, owner, database, provision=provision, hide=hide or ()))
+            columns = {"hide": hide or (), "unhide": unhide or ()}
+            _report(await registration.save(control, owner, database, provision=provision, **columns))
     say("Changed.")
 
 
@@ -127,10 +133,10 @@ async def identity_sql(tenant: str, name: str | None = None, /) -> None:
     async with connected() as control:
         owner = await tenants.get(control, tenant)
         database = owner.database(name and fold(name))
-        logins = [report.login for report in await registration.check(database)]
+        roles = [report.role for report in await registration.check(database)]
         key = database.identity_key or identity.new_key()
-        await databases.save(control, owner.id, replace(database, identity_key=key), logins)
-    print(identity.installation(key, roles=[login.partition(" ")[2] for login in logins]))
+        await databases.set_identity_key(control, owner.id, database.name, key)
+    print(identity.installation(key, roles))
 
 
 @commands.command

@@ -5,11 +5,11 @@ import time
 from collections.abc import Sequence
 from uuid import UUID
 
-from app.control.login import log_in
 from app.core.background import detach
 from app.core.dsn import parse_dsn
 from app.core.errors import Failure
 from app.core.model import Database, Tenant
+from app.tenantdb.connection import Connection
 
 _FRESH_SECONDS = 30
 _PATIENCE_SECONDS = 0.08
@@ -43,7 +43,7 @@ class Health:
         async with self._at_once:
             try:
                 for url in filter(None, (database.url, database.write_url)):
-                    (await log_in(parse_dsn(url))).terminate()
+                    await (await Connection.open(parse_dsn(url))).close()
             except Failure as failure:
                 return failure.message
         return "ok"

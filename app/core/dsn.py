@@ -1,13 +1,12 @@
 """PostgreSQL connection strings as people paste them. No message here quotes any part of one."""
 
 import re
-import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
 from app.core.errors import Failure, invalid
+from app.core.settings import LOOPBACK_HOSTS
 
 SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
 _MAX_CHARS = 8192
@@ -22,12 +21,19 @@ _WRAPPER = re.compile(r"""(?:(?:export\s+)?[A-Z_]*URL\s*=\s*|psql\s+)?(["']?)(.*
 _PSQL_FLAGS = {"-h": "host", "-p": "port", "-d": "dbname", "-U": "user"}
 _PSQL_OPTIONS = re.compile(r"(?:-[hpdU]\s+\S+(?:\s+|$))+")
 _FILES = ("sslrootcert", "sslcert", "sslkey")
-_KEPT = {"host", "port", "user", "password", "dbname", "sslmode", "ssl", "sslaccept", "options", "schema", *_FILES}
-_ALIASES = {"database": "dbname", "username": "user", "currentschema": "schema", "search_path": "schema"}
+_OPTIONS = ("sslmode", "channel_binding", "options", "schema", "timezone", *_FILES)
+_KEPT = {"host", "port", "user", "password", "dbname", "ssl", "sslaccept", "gssencmode", *_OPTIONS}
+_ALIASES = {
+    "database": "dbname",
+    "username": "user",
+    "currentschema": "schema",
+    "search_path": "schema",
+    "channelbinding": "channel_binding",
+}
 # These tune another client's pool or sockets, and change nothing about what is reached.
 _IGNORED = re.compile(
-    r"channel_binding|(connect|pool|socket|statement|tcp_user)_timeout|keepalives\w*|pgbouncer|connection_limit"
-    r"|(fallback_)?application_?name|\w*statement_cache_size|sslnegotiation|sslsni|gssencmode|supa"
+    r"(connect|pool|socket|statement|tcp_user)_timeout|keepalives\w*|pgbouncer|connection_limit"
+    r"|(fallback_)?application_?name|\w*statement_cache_size|sslnegotiation|sslsni|supa"
     r"|client_encoding|target_session_attrs|pool_\w+|uselibpqcompat|workaround"
 )
 
@@ -45,6 +51,21 @@ class Dsn:
     sslkey: str = ""
     options: str = ""
     schema: str = ""
+    timezone: str = ""
+    channel_binding: str = ""
+    """`require`, or empty."""
+
+    @property
+    def is_socket(self) -> bool:
+        return self.host.startswith("/")
+
+    @property
+    def is_local(self) -> bool:
+        return _is_local(self.host)
+
+    @property
+    def may_skip_tls(self) -> bool:
+        return self.sslmode in {"prefer", "allow"}
 
     @property
     def address(self) -> str:
@@ -53,50 +74,13 @@ class Dsn:
     @property
     def url(self) -> str:
         host = f"[{self.host}]" if ":" in self.host and "/" not in self.host else quote(self.host, safe="")
-        names = ("sslmode", "options", "schema", *_FILES)
-        query = urlencode({name: getattr(self, name) for name in names if getattr(self, name)}, quote_via=quote)
+        query = urlencode({name: getattr(self, name) for name in _OPTIONS if getattr(self, name)}, quote_via=quote)
         user, password, dbname = (quote(part, safe="") for part in (self.user, self.password, self.dbname))
         return f"postgresql://{user}:{password}@{host}:{self.port}/{dbname}?{query}"
 
-    def connect_arguments(self) -> dict[str, Any]:
-        """For asyncpg, which fills anything left out from PG* variables and files in the home folder."""
-        return {
-            "host": self.host,
-            "port": self.port,
-            "user": self.user,
-            "password": self.password,
-            "database": self.dbname,
-            "ssl": self._tls(),
-            "direct_tls": False,
-            "target_session_attrs": "any",
-            "krbsrvname": "postgres",
-            "gsslib": "gssapi",
-            "server_settings": {"options": self.options} if self.options else {},
-        }
 
-    def _tls(self) -> ssl.SSLContext | bool:
-        if self.sslmode == "disable" or self.host.startswith("/"):
-            return False
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname = self.sslmode == "verify-full"
-        try:
-            if self.sslrootcert not in {"", "system"}:
-                context.load_verify_locations(self.sslrootcert)
-            elif self.sslmode.startswith("verify"):
-                context.load_default_certs()
-            else:
-                context.verify_mode = ssl.CERT_NONE
-            if self.sslcert:
-                context.load_cert_chain(self.sslcert, self.sslkey or None, password="")
-        except OSError as error:
-            raise invalid(
-                f"A certificate or key file in the connection string cannot be loaded: {error.strerror}.",
-                "It must be a PEM file that every gateway process can read at that path.",
-            ) from None
-        return context
-
-
-def parse_dsn(text: str, *, default_user: str = "") -> Dsn:
+def parse_dsn(text: str, *, default_user: str = "", verify_remote: bool = False) -> Dsn:
+    """With `verify_remote`, a server on another host is verified unless the text itself chooses less."""
     if len(text) > _MAX_CHARS or "\0" in unquote(text):
         raise _unreadable("it is too long or holds a NUL character")
     text = _WRAPPER.sub(r"\2", text.removeprefix("\ufeff").strip(), count=1)
@@ -115,9 +99,13 @@ def parse_dsn(text: str, *, default_user: str = "") -> Dsn:
         raise _unreadable("it names no user")
     if not re.fullmatch(r"/.*|[\w.-]+|[0-9a-fA-F:.]+", fields.setdefault("host", "localhost")):
         raise _unreadable("it must name exactly one host")
-    fields["sslmode"] = _ssl_mode(fields)
+    fields["sslmode"] = _ssl_mode(fields, verify=verify_remote and not _is_local(fields["host"]))
     fields.pop("ssl", None)
     fields.pop("sslaccept", None)
+    if _is_required(fields, "gssencmode"):
+        raise _unreadable("it requires GSSAPI encryption, which Gatepost lacks (use sslmode=verify-full)")
+    if _is_required(fields, "channel_binding"):
+        fields["channel_binding"] = "require"
     fields |= {name: str(Path(fields[name]).absolute()) for name in _FILES if fields.get(name, "system") != "system"}
     return _storable(Dsn(port=int(port), user=user, dbname=fields.pop("dbname", user), **fields))
 
@@ -132,16 +120,25 @@ def _storable(dsn: Dsn) -> Dsn:
     return dsn
 
 
-def _ssl_mode(fields: dict[str, str]) -> str:
-    default = "verify-full" if fields.get("sslrootcert") == "system" else "prefer"
-    mode = fields.get("sslmode", fields.get("ssl", default)).lower()
-    mode = {
-        "true": "require",
-        "1": "require",
-        "no-verify": "require",
-        "false": "disable",
-        "0": "disable",
-    }.get(mode, mode)
+def _is_local(host: str) -> bool:
+    return host.startswith("/") or host.lower() in LOOPBACK_HOSTS
+
+
+def _is_required(fields: dict[str, str], name: str) -> bool:
+    """Takes the option out of `fields`."""
+    choice = fields.pop(name, "prefer").lower()
+    if choice not in {"disable", "prefer", "require"}:
+        raise _unreadable(f"its {name} is not one of disable, prefer, require")
+    return choice == "require"
+
+
+def _ssl_mode(fields: dict[str, str], *, verify: bool) -> str:
+    verify = verify or fields.get("sslrootcert") == "system"
+    mode = fields.get("sslmode", fields.get("ssl", "verify-full" if verify else "prefer")).lower()
+    if mode in {"true", "1"}:
+        # JDBC and node-postgres verify with this, so it is no choice of less.
+        mode = "verify-full" if verify and fields.get("sslaccept") != "accept_invalid_certs" else "require"
+    mode = {"no-verify": "require", "false": "disable", "0": "disable"}.get(mode, mode)
     if mode not in SSL_MODES:
         raise _unreadable(f"its sslmode is not one of {', '.join(SSL_MODES)}")
     if fields.get("sslaccept") == "strict" and mode != "disable":

@@ -60,6 +60,8 @@ class Database:
     identity_key: str | None = field(default=None, repr=False)
     allow_privileged: bool = False
     """Only for one developer's own login, in `gatepost stdio`."""
+    hidden: tuple[str, ...] | None = ()
+    """Columns that the reader must not read, as SQL names them. None where only the reader's grants say which."""
 
     def url_for(self, *, writes: bool) -> str:
         return self.write_url if writes and self.write_url else self.url

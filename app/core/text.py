@@ -1,5 +1,7 @@
 """Values as a person reads them."""
 
+from collections.abc import Sequence
+
 from app.core.codec import dumps
 
 
@@ -17,3 +19,7 @@ def visible(text: str, keep: str = "") -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
+
+
+def some(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -17,9 +17,10 @@ from app.core.parameters import Parameter
 from app.core.text import counted
 from app.packs.definition import Offered, Pack, PromptSpec, ResourceSpec, ToolSpec
 from app.packs.document import MAX_BYTES, Document, Place, Unreadable
-from app.packs.statements import TYPED_SO_FAR, guarded
+from app.packs.statements import TYPED_SO_FAR, guarded_anywhere
 from app.packs.templates import variables_in
 from app.tenantdb.guard import DATA_CHANGES, check_read
+from app.tenantdb.parameters import check_keys_vary
 
 SHIPPED = files(__package__) / "shipped"
 SHIPPED_NAMES = tuple(sorted(each.name.removesuffix(".yaml") for each in SHIPPED.iterdir()))
@@ -167,7 +168,10 @@ def _check_template(place: Place, source: str, names: Sequence[str]) -> Iterator
 def _misfits(sql: Sql) -> Iterator[Problem]:
     is_tool = isinstance(sql.owner, ToolSpec) and sql.place[-1] == "statement"
     try:
-        statement = guarded(sql.text) if is_tool else check_read(sql.text)
+        statement = guarded_anywhere(sql.text)
+        if not is_tool:
+            check_read(sql.text, statement.dialect)
+        check_keys_vary(statement)
     except Failure as failure:
         if failure.code is Code.READ_ONLY:
             failure.hint = "Declare one read or, in a tool, one INSERT, UPDATE, DELETE or MERGE."

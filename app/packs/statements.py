@@ -1,6 +1,8 @@
 """A pack's SQL: parsed once, and run under the same guard and transaction as free SQL."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,18 +11,22 @@ import orjson
 
 from app.core.call import Call
 from app.core.codec import Json
+from app.core.errors import Failure
 from app.core.model import Database, Tenant
 from app.core.parameters import Parameter
 from app.packs.definition import Pack
+from app.tenantdb.dialect import NEWEST, OLDER, Dialect, depends_on_dialect
 from app.tenantdb.guard import DATA_CHANGES, check_read
 from app.tenantdb.parser import Statement, parse
 from app.tenantdb.policy import Rules
 from app.tenantdb.reads import Read, read
-from app.tenantdb.source import Sources
+from app.tenantdb.source import Source, Sources
 from app.tenantdb.write_guard import check_write
 from app.tenantdb.writes import SqlChange
 
 TYPED_SO_FAR = Parameter("typed", "string", "What was typed so far.", required=True, max_length=1000)
+# PostgreSQL reads such a literal once, when the statement is prepared.
+_MOMENT = re.compile(r"['$\s,\[({](now|today|tomorrow|yesterday)\b(?!\s*\()", re.IGNORECASE)
 
 
 class Site(NamedTuple):
@@ -33,7 +39,7 @@ class Site(NamedTuple):
     @classmethod
     def of(cls, pack: Pack, tenant: Tenant, sources: Sources) -> "Site":
         database = tenant.database(pack.database)
-        return cls(sources, database, Rules(database.allowed_functions | set(pack.allow), bool(database.schemas)))
+        return cls(sources, database, Rules(database.allowed_functions | set(pack.allow), database.schemas))
 
 
 class Rows(NamedTuple):
@@ -41,8 +47,19 @@ class Rows(NamedTuple):
     is_cut: bool
 
 
-def guarded(sql: str) -> Statement:
-    return check_write(sql) if parse(sql).kind in DATA_CHANGES else check_read(sql)
+def guarded(sql: str, dialect: Dialect) -> Statement:
+    return (check_write if parse(sql, dialect).kind in DATA_CHANGES else check_read)(sql, dialect)
+
+
+def guarded_anywhere(sql: str) -> Statement:
+    """With no server at hand, it is enough that some server could read it."""
+    try:
+        return guarded(sql, NEWEST)
+    except Failure:
+        for dialect in OLDER if depends_on_dialect(sql) else ():
+            with suppress(Failure):
+                return guarded(sql, dialect)
+        raise
 
 
 def _branches_on_a_parameter(tree: Json) -> bool:
@@ -67,7 +84,7 @@ class Declared:
 
     @cached_property
     def statement(self) -> Statement:
-        return guarded(self.sql)
+        return guarded_anywhere(self.sql)
 
     @property
     def writes(self) -> bool:
@@ -76,13 +93,16 @@ class Declared:
     @cached_property
     def _has_one_plan(self) -> bool:
         """PostgreSQL soon gives a prepared statement a generic plan, in which `$1 = 'any' or ...` uses no index."""
-        return all(each.required for each in self.parameters) and not _branches_on_a_parameter(self.statement.tree)
+        is_fixed = all(each.required for each in self.parameters) and not _MOMENT.search(self.sql)
+        return is_fixed and not _branches_on_a_parameter(self.statement.tree)
 
     async def text(self, call: Call, arguments: Json, max_rows: int | None = None, spare_bytes: int = 0) -> str:
         """The rows in `query`'s result shape."""
         source, limits = self.site.sources.for_call(call, self.site.database.name), call.caller.tenant.limits
         max_rows = min(max_rows or limits.max_rows, limits.max_rows)
-        request = Read(self.statement, self._values(arguments), max_rows, self.site.rules, self._has_one_plan)
+        request = Read(
+            await self._statement_for(source), self._values(arguments), max_rows, self.site.rules, self._has_one_plan
+        )
         table = await call.with_progress(read(source, call.caller, request))
         if table.has_more or len(table.rows) > max_rows:
             table.extra["hint"] = "There are more rows. Narrow the arguments to see others."
@@ -95,9 +115,15 @@ class Declared:
         names = [column["name"] for column in result["columns"]]
         return Rows([dict(zip(names, row, strict=True)) for row in result["rows"]], result["truncated"])
 
-    def change(self, call: Call, arguments: Json) -> SqlChange:
+    async def change(self, call: Call, arguments: Json) -> SqlChange:
         source = self.site.sources.for_call(call, self.site.database.name)
-        return SqlChange(call, source, self.statement, self._values(arguments), self.site.rules)
+        return SqlChange(call, source, await self._statement_for(source), self._values(arguments), self.site.rules)
+
+    async def _statement_for(self, source: Source) -> Statement:
+        dialect = await source.dialect_for(self.sql, writes=self.writes)
+        if dialect != self.statement.dialect:
+            self.statement = guarded(self.sql, dialect)
+        return self.statement
 
     def _values(self, arguments: Json) -> list[Any]:
         return [arguments[parameter.name] for parameter in self.parameters]

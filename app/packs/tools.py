@@ -43,7 +43,7 @@ class DeclaredTool:
         return text_result(await self.sql.text(call, arguments, self._spec.max_rows))
 
     async def _write(self, call: Call, arguments: Json) -> Change:
-        return self.sql.change(call, await self._filled(call, arguments))
+        return await self.sql.change(call, await self._filled(call, arguments))
 
     async def _filled(self, call: Call, arguments: Json) -> Json:
         """Where the client does not help, an optional value stays null and a required one is reported missing."""

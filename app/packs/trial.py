@@ -8,7 +8,7 @@ from app.core.model import Tenant
 from app.core.text import counted
 from app.packs.definition import Pack, ResourceSpec, ToolSpec
 from app.packs.file import PackFile, Problem, Sql, public_name
-from app.packs.statements import Site, guarded
+from app.packs.statements import Site, guarded, guarded_anywhere
 from app.tenantdb import transaction, wire
 from app.tenantdb.connection import Connection, Step
 from app.tenantdb.errors import statement_failed
@@ -23,6 +23,7 @@ _TYPES = """select json_build_array(typcategory, format_type(oid, null))
             from unnest($1::oid[]) with ordinality as wanted(oid, n) join pg_type using (oid) order by n"""
 # PostgreSQL's type categories that can take each declared type. A string can spell anything but a list.
 _CATEGORIES = {"integer": "NSPU", "number": "NSPU", "boolean": "BSP", "date": "DSP", "list": "A"}
+_WRITTEN_AS_JSON_LISTS = frozenset({"vector", "halfvec"})
 
 
 class Trial(NamedTuple):
@@ -72,9 +73,9 @@ def _clashes(pack: Pack, tenant: Tenant) -> Iterator[Problem]:
 
 async def _prepare(sql: Sql, site: Site, source: Source) -> bool:
     """Returns whether the statement writes."""
-    statement = guarded(sql.text)
-    writes = statement.kind in DATA_CHANGES
+    writes = guarded_anywhere(sql.text).kind in DATA_CHANGES
     on_write_role = writes and bool(site.database.write_url)
+    statement = guarded(sql.text, await source.dialect_for(sql.text, writes=on_write_role))
     rules = write_rules(site.rules) if writes else site.rules
 
     async def prepare(connection: Connection) -> list[int]:
@@ -86,14 +87,12 @@ async def _prepare(sql: Sql, site: Site, source: Source) -> bool:
             raise
         described = await connection.describe(statement.sql, source.deadline)
         if described.error:
-            raise statement_failed(described.error)
+            raise statement_failed(described)
         _check_columns(sql, [column.name for column in wire.columns(described.description or b"")])
         if statement.kind == "SelectStmt" or on_write_role:
             # Preparing does not check privileges. Planning does.
             explain = Step(f"explain {statement.sql}", [None] * len(sql.parameters))
-            planned = await connection.exchange(
-                [transaction.BEGIN_READ, *connection.pinned(), explain], source.deadline
-            )
+            planned = await connection.exchange([transaction.BEGIN_READ, *connection.pinned, explain], source.deadline)
             await connection.exchange([transaction.ROLLBACK], source.deadline)
             if planned.error and planned.error.sqlstate == _NOT_PERMITTED:
                 raise invalid(planned.error.message, "Grant it to the database's role. `gatepost db check` names that.")
@@ -101,13 +100,23 @@ async def _prepare(sql: Sql, site: Site, source: Source) -> bool:
 
     types = await source.fetch_json(_TYPES, await source.use(prepare, writes=on_write_role))
     for number, (parameter, (category, type_name)) in enumerate(zip(sql.parameters, types, strict=True), 1):
-        fits = category != "A" if parameter.type == "string" else category in _CATEGORIES[parameter.type]
-        if not fits and type_name not in {"json", "jsonb"}:
+        fitting = _types_that_fit(category, type_name)
+        if parameter.type not in fitting:
             raise invalid(
                 f"{parameter.name} is declared as {parameter.type}, and the statement uses ${number} as {type_name}",
-                "Check the order of the parameters, or add a cast.",
+                f"Declare it as {' or '.join(fitting)}, or check the order of the parameters.",
             )
     return writes
+
+
+def _types_that_fit(category: str, type_name: str) -> list[str]:
+    if type_name in {"json", "jsonb"}:
+        return ["string", *_CATEGORIES]
+    if category == "A":
+        return ["list"]
+    if type_name.rpartition(".")[2] in _WRITTEN_AS_JSON_LISTS:
+        return ["list", "string"]
+    return ["string", *(declared for declared, categories in _CATEGORIES.items() if category in categories)]
 
 
 def _check_columns(sql: Sql, names: list[str]) -> None:

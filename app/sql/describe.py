@@ -6,12 +6,12 @@ from weakref import WeakKeyDictionary
 from app.core.errors import Code, Failure, invalid
 from app.core.text import counted
 from app.sql import listing
+from app.sql.repair import in_other_database
 from app.sql.search import Index, nearest
 from app.tenantdb.catalog import Relation, Snapshot
 from app.tenantdb.source import Source
 
 SEARCH_PAGE = 25
-_LEGEND = "~N rows is an estimate; -> is a foreign key."
 _FRAME_BYTES = 300
 
 _lines: WeakKeyDictionary[Snapshot, dict[int, str]] = WeakKeyDictionary()
@@ -21,7 +21,9 @@ _indexes: WeakKeyDictionary[Snapshot, Index] = WeakKeyDictionary()
 async def overview(source: Source, cursor: str | None = None) -> str:
     snapshot = await source.catalog.snapshot()
     relations = list(snapshot.relations.values())
-    heading = f"{counted(len(relations), 'table or view', 'tables and views')} in {source.database.name}. {_LEGEND}"
+    heading = (
+        f"{counted(len(relations), 'table or view', 'tables and views')} in {source.database.name}. {_legend(snapshot)}"
+    )
     return _page(source, heading, relations, _overview_line(snapshot), cursor)
 
 
@@ -36,8 +38,9 @@ async def find(source: Source, query: str) -> tuple[Snapshot, Sequence[Relation]
 async def search(source: Source, query: str, cursor: str | None) -> str:
     snapshot, matches = await find(source, query)
     if not matches:
-        return f"No table, column or comment matches. {_suggestion(snapshot, query)}"
-    heading = f"{counted(len(matches), 'match', 'matches')}, best first. {_LEGEND}"
+        advice = await in_other_database(source, query) or _suggestion(snapshot, query)
+        return f"No table, column or comment matches. {advice}"
+    heading = f"{counted(len(matches), 'match', 'matches')}, best first. {_legend(snapshot)}"
     return _page(source, heading, matches, _overview_line(snapshot), cursor, SEARCH_PAGE)
 
 
@@ -46,18 +49,24 @@ async def detail(source: Source, names: Sequence[str], cursor: str | None = None
     relations = {relation.oid: relation for name in names for relation in snapshot.named(name)}
     missing = [name for name in names if not snapshot.named(name)]
     notes = [
-        f"There is no table {name[:70]!r} that you can read. {_suggestion(snapshot, name)}" for name in missing[:3]
+        f"There is no table {name[:70]!r} that you can read. "
+        + (await in_other_database(source, name) or _suggestion(snapshot, name))
+        for name in missing[:3]
     ]
     if not relations:
         raise Failure(Code.NOT_FOUND, " ".join(notes), "Call describe_schema with `search`, or with no arguments.")
     extras = await source.catalog.details(list(relations.values()))
     return _page(
         source,
-        "\n".join([_LEGEND, *notes]),
+        "\n".join([_legend(snapshot), *notes]),
         [relation for relation in relations.values() if relation.oid in extras],
         lambda relation: listing.detail(relation, snapshot, extras[relation.oid]),
         cursor,
     )
+
+
+def _legend(snapshot: Snapshot) -> str:
+    return f"Time zone: {snapshot.time_zone}. ~N rows is an estimate; -> is a foreign key."
 
 
 def _suggestion(snapshot: Snapshot, name: str) -> str:

@@ -12,6 +12,7 @@ from app.core.parameters import Parameter
 from app.sql import describe
 from app.sql.repair import naming_real_objects
 from app.tenantdb.catalog import loosely
+from app.tenantdb.guard import check_read
 from app.tenantdb.reads import Read, read
 from app.tenantdb.source import Sources
 from app.tenantdb.write_guard import check_write
@@ -74,8 +75,9 @@ class SqlFeature:
             Tool(
                 "query",
                 "Run read-only SQL on your team's PostgreSQL. Call describe_schema first rather than guessing "
-                "names. Rows are arrays in column order. Numerics, dates (UTC), JSON and arrays come back as "
-                "PostgreSQL's exact text. If truncated is true, you have not seen everything.",
+                "names. Rows are arrays in column order. Numerics, dates, JSON and arrays come back as "
+                "PostgreSQL's exact text, and times are in the database's zone. If truncated is true, you have not "
+                "seen everything.",
                 _QUERY,
                 self._query,
                 scope=Scope.DB_READ,
@@ -124,7 +126,7 @@ class SqlFeature:
 
     async def _query(self, call: Call, arguments: Json) -> Json:
         source, limits = self._sources.for_call(call, arguments["database"]), call.caller.tenant.limits
-        statement = source.shapes.check_read(arguments["statement"])
+        statement = check_read(arguments["statement"], await source.dialect_for(arguments["statement"]))
         request = Read(statement, arguments["params"] or (), min(arguments["max_rows"], limits.max_rows))
         table = await naming_real_objects(source, statement, call.with_progress(read(source, call.caller, request)))
         text = table.render(request.max_rows, limits.max_result_bytes)
@@ -133,7 +135,8 @@ class SqlFeature:
 
     async def _execute(self, call: Call, arguments: Json) -> SqlChange:
         source = self._sources.for_call(call, arguments["database"])
-        return _AdHocChange(call, source, check_write(arguments["statement"]), arguments["params"] or [])
+        statement = check_write(arguments["statement"], await source.dialect_for(arguments["statement"], writes=True))
+        return _AdHocChange(call, source, statement, arguments["params"] or [])
 
     async def _describe_schema(self, call: Call, arguments: Json) -> Json:
         source, cursor = self._sources.for_call(call, arguments["database"]), arguments["cursor"]

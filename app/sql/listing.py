@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from app.core.codec import Json
+from app.core.text import counted
 from app.tenantdb.catalog import Attribute, Key, Relation, Snapshot
 
 _KINDS = {"v": "view", "m": "materialized view", "p": "partitioned", "f": "foreign"}
@@ -35,6 +36,7 @@ def detail(relation: Relation, snapshot: Snapshot, extra: Json) -> str:
     lines = [
         _column(attribute, relation, keys, snapshot, None)
         + (" not null" if attribute.not_null else "")
+        + (" NOT VALID" if any(key.kind == "n" and key.columns == [number] for key in relation.keys) else "")
         + (f" {defaults[str(number)]}" if str(number) in defaults else "")
         + _comment(attribute.comment, " -- {}")
         for number, attribute in relation.attributes.items()
@@ -42,7 +44,7 @@ def detail(relation: Relation, snapshot: Snapshot, extra: Json) -> str:
     lines += [_key(key, relation, snapshot) for key in keys if len(key.columns) > 1]
     lines += [*extra["checks"], *extra["indexes"]]
     lines += [
-        f"referenced by {other.sql_name}({_names(other, key.columns)})"
+        f"referenced by {other.sql_name}({_names(other, key.columns, key)}){_caveat(key)}"
         for other in snapshot.relations.values()
         if any(key.target == relation.oid for key in other.keys)
         for key in _readable_keys(other, snapshot)
@@ -56,8 +58,9 @@ def detail(relation: Relation, snapshot: Snapshot, extra: Json) -> str:
 
 
 def _title(relation: Relation) -> str:
-    notes = (
+    notes: tuple[str | None, ...] = (
         _KINDS.get(relation.kind),
+        f"includes {counted(relation.child_tables, 'child table')}" if relation.child_tables else None,
         None if relation.estimate is None else f"~{relation.estimate} rows",
         "row-level security hides every row: this role has no policy" if relation.all_rows_hidden else None,
     )
@@ -72,7 +75,7 @@ def _column(attribute: Attribute, relation: Relation, keys: list[Key], snapshot:
         shown = ["'" + label.replace("'", "''") + "'" for label in attribute.labels[:labels]]
         type_name += f"({','.join(shown)}{',…' if len(shown) < len(attribute.labels) else ''})"
     marks = [
-        _target(key, snapshot) if key.kind == "f" else _KEYS[key.kind]
+        (_target(key, snapshot) if key.kind == "f" else _KEYS[key.kind]) + _caveat(key)
         for key in keys
         if key.columns == [attribute.number]
     ]
@@ -80,21 +83,30 @@ def _column(attribute: Attribute, relation: Relation, keys: list[Key], snapshot:
 
 
 def _key(key: Key, relation: Relation, snapshot: Snapshot) -> str:
-    text = f"{_KEYS[key.kind]}({_names(relation, key.columns)})"
-    return f"{text} {_target(key, snapshot)}" if key.kind == "f" else text
+    text = f"{_KEYS[key.kind]}({_names(relation, key.columns, key)})"
+    return (f"{text} {_target(key, snapshot)}" if key.kind == "f" else text) + _caveat(key)
 
 
 def _target(key: Key, snapshot: Snapshot) -> str:
     target = snapshot.relations[key.target]
-    return f"-> {target.sql_name}({_names(target, key.target_columns or ())})"
+    return f"-> {target.sql_name}({_names(target, key.target_columns or (), key)})"
 
 
-def _names(relation: Relation, numbers: Sequence[int]) -> str:
-    return ", ".join(relation.attributes[number].name for number in numbers)
+def _names(relation: Relation, numbers: Sequence[int], key: Key) -> str:
+    *names, last = (relation.attributes[number].name for number in numbers)
+    if key.has_period:
+        last = f"PERIOD {last}" if key.kind == "f" else f"{last} WITHOUT OVERLAPS"
+    return ", ".join([*names, last])
+
+
+def _caveat(key: Key) -> str:
+    return f" {key.caveat}" if key.caveat else ""
 
 
 def _readable_keys(relation: Relation, snapshot: Snapshot) -> Iterator[Key]:
     for key in relation.keys:
+        if key.kind not in _KEYS:
+            continue
         target = snapshot.relations.get(key.target)
         is_target_readable = target and set(key.target_columns or ()) <= target.attributes.keys()
         if set(key.columns) <= relation.attributes.keys() and (key.kind != "f" or is_target_readable):

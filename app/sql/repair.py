@@ -1,9 +1,12 @@
 """Adds the real names to an error about a wrong one, so that the next try is right."""
 
+import asyncio
 import re
 from collections.abc import Awaitable
+from contextlib import suppress
 from typing import TypeVar
 
+from app.core.background import detach
 from app.core.errors import Failure
 from app.sql.search import nearest
 from app.tenantdb.catalog import loosely
@@ -16,6 +19,7 @@ _UNKNOWN_TABLE, _UNKNOWN_COLUMN, _DENIED = "42P01", "42703", "42501"
 _IDENTIFIER = r'(?:"(?:[^"]|"")+"|[\w$]+)'
 _DOTTED_NAME = re.compile(rf"{_IDENTIFIER}(?:\s*\.\s*{_IDENTIFIER})*")
 _MAX_COLUMNS_SHOWN = 60
+_OTHER_DATABASE_SECONDS = 2
 
 
 async def naming_real_objects(source: Source, statement: Statement, work: Awaitable[T]) -> T:
@@ -26,6 +30,22 @@ async def naming_real_objects(source: Source, statement: Statement, work: Awaita
         raise
 
 
+async def in_other_database(source: Source, table: str) -> str | None:
+    """Advice, if another of the tenant's databases has the table. One that is down or slow is passed over."""
+
+    async def advice(other: Source) -> str | None:
+        with suppress(Failure):
+            for relation in (await other.catalog.snapshot()).named(table):
+                name = other.database.name
+                return f'{relation.sql_name} is in your database {name}: call again with database="{name}".'
+        return None
+
+    searches = [detach(advice(other)) for other in source.others()]
+    if searches:
+        await asyncio.wait(searches, timeout=_OTHER_DATABASE_SECONDS)
+    return next((each.result() for each in searches if each.done() and each.result()), None)
+
+
 async def _add_real_names(failure: Failure, source: Source, statement: Statement) -> None:
     sqlstate = failure.details.get("sqlstate")
     may_read_withheld_column = sqlstate == _DENIED and statement.kind == "SelectStmt"
@@ -33,7 +53,7 @@ async def _add_real_names(failure: Failure, source: Source, statement: Statement
         return
     snapshot = await source.catalog.snapshot()
     # The message's wording depends on the server's locale. Its position does not.
-    position = failure.details["position"]
+    position = failure.details.get("position")
     match = _DOTTED_NAME.match(statement.sql, position - 1) if position else None
     wrong = match[0] if match else ""
     used = {each.oid: each for name in statement.relations for each in snapshot.named(str(name))}.values()
@@ -45,6 +65,9 @@ async def _add_real_names(failure: Failure, source: Source, statement: Statement
         and not any(loosely(str(name)) == loosely(wrong) for name in statement.relations)
     ):
         advice = "Qualify a column with a name or an alias from the FROM clause."
+    elif sqlstate == _UNKNOWN_TABLE and (elsewhere := await in_other_database(source, wrong)):
+        failure.hint = elsewhere
+        return
     elif sqlstate == _UNKNOWN_TABLE:
         names = nearest(wrong, (each.sql_name for each in snapshot.relations.values()))
         advice = f"Nearest tables: {', '.join(names)}." if names else "describe_schema lists the tables."

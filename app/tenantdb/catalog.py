@@ -13,10 +13,12 @@ from app.tenantdb.row_security import HIDES_ALL_ROWS
 FRESH_SECONDS = 1
 
 USER_SCHEMA = "n.nspname !~ '^pg_' and n.nspname not in ('information_schema', 'gatepost')"
+IN_SCHEMAS = "(cardinality($1::name[]) = 0 or n.nspname = any($1))"
+USER_RELATION = f"""c.relkind in ('r', 'p', 'v', 'm', 'f') and {USER_SCHEMA}
+    and not exists (select from pg_depend where classid = c.tableoid and objid = c.oid and deptype = 'e')"""
 _READABLE = f"""
     select c.oid, n.nspname from pg_class c join pg_namespace n on n.oid = c.relnamespace
-    where c.relkind in ('r', 'p', 'v', 'm', 'f') and {USER_SCHEMA}
-      and (cardinality($1::name[]) = 0 or n.nspname = any($1))
+    where c.relkind in ('r', 'p', 'v', 'm', 'f') and {USER_SCHEMA} and {IN_SCHEMAS}
       and has_schema_privilege(n.oid, 'usage') and has_any_column_privilege(c.oid, 'select')
 """
 
@@ -33,18 +35,35 @@ _VERSIONS = ", ".join(
         "pg_namespace",
         "pg_policy",
         "pg_auth_members",
+        "pg_inherits",
+        "pg_trigger where tgenabled = 'D'",
     )
 )
-_FINGERPRINT = f"select json_build_array({_VERSIONS}, (select sum(reltuples::numeric) from pg_class))"
+_FINGERPRINT = f"""
+select json_build_array(current_setting('TimeZone'), {_VERSIONS}, (select sum(reltuples::numeric) from pg_class))
+"""
 
+# A partition, or a child table that adds no column, is a part of its parent and is not listed.
 _RELATIONS = f"""
-with readable as ({_READABLE})
+with recursive readable as ({_READABLE}),
+family(ancestor, oid) as (
+    select inhparent, inhrelid from pg_inherits
+    union
+    select ancestor, inhrelid from family join pg_inherits on inhparent = family.oid),
+descendants as (
+    select ancestor as oid, count(*) as tables, bool_or(reltuples < 0 and relkind <> 'p') as has_unknown,
+           sum(reltuples::numeric) filter (where reltuples >= 0 and relkind <> 'p') as estimate
+    from family join pg_class using (oid) group by 1),
+parts as (
+    select family.oid from family join readable on readable.oid = ancestor
+    where not exists (select from pg_attribute
+                      where attrelid = family.oid and attnum > 0 and attinhcount = 0 and not attisdropped))
 select json_build_array(
     c.oid::bigint, c.oid::regclass::text, r.nspname, c.relname, c.relkind,
-    case when c.relkind = 'p' then (
-        select sum(leaf.reltuples) from pg_partition_tree(c.oid) tree
-        join pg_class leaf on leaf.oid = tree.relid where tree.isleaf and leaf.reltuples >= 0)
-    else nullif(c.reltuples, -1) end::bigint,
+    case when below.oid is null then nullif(c.reltuples, -1)::numeric
+         else nullif(coalesce(below.estimate, 0) + greatest(c.reltuples, 0)::numeric * (c.relkind <> 'p')::int,
+                     case when below.has_unknown then 0 end) end::bigint,
+    case when c.relkind = 'p' then 0 else coalesce(below.tables, 0) end,
     (select description from pg_description where objoid = c.oid and classoid = c.tableoid and objsubid = 0),
     {HIDES_ALL_ROWS},
     (select json_agg(json_build_array(
@@ -56,10 +75,17 @@ select json_build_array(
      left join pg_description d on d.objoid = c.oid and d.classoid = c.tableoid and d.objsubid = a.attnum
      where a.attrelid = c.oid and a.attnum > 0 and not a.attisdropped
        and has_column_privilege(c.oid, a.attnum, 'select')),
-    (select json_agg(json_build_array(contype, conkey, confrelid::bigint, confkey) order by contype desc, conname)
-     from pg_constraint where conrelid = c.oid and contype in ('p', 'u', 'f')))
-from readable r join pg_class c using (oid)
-where not c.relispartition or pg_partition_root(c.oid) not in (select oid from readable)
+    (select json_agg(key order by contype desc, conname)
+     -- Where pg_constraint is too old to have these two columns, their names fall through to this row.
+     from (select false as conperiod, true as conenforced) before_18, lateral (
+         select contype, conname, json_build_array(contype, conkey, confrelid::bigint, confkey, conperiod, case
+             when not conenforced or exists (select from pg_trigger where tgconstraint = k.oid and tgenabled = 'D')
+                 then 'NOT ENFORCED'
+             when not convalidated then 'NOT VALID' end) as key
+         from pg_constraint k
+         where conrelid = c.oid and (contype in ('p', 'u', 'f') or contype = 'n' and not convalidated)) keys))
+from readable r join pg_class c using (oid) left join descendants below using (oid)
+where not exists (select from parts where parts.oid = c.oid)
 order by not pg_table_is_visible(c.oid), r.nspname, c.relname
 """
 
@@ -80,6 +106,7 @@ select json_build_object(
                    and {_HIDES_NOTHING.format("f")}),
     'indexes', array(select case when x.indisunique then 'unique ' else '' end || 'index ' || quote_ident(i.relname)
                             || ' ' || substring(pg_get_indexdef(i.oid) from ' USING (.*)')
+                            || case when x.indisvalid then '' else ' INVALID' end
                      from pg_index x join pg_class i on i.oid = x.indexrelid
                      where x.indrelid = c.oid and {_HIDES_NOTHING.format("i")}
                        and (select bool_and(n = 0 or has_column_privilege(c.oid, n, 'select')) from unnest(x.indkey) n)
@@ -105,10 +132,14 @@ class Attribute(NamedTuple):
 
 class Key(NamedTuple):
     kind: str
-    """p(rimary), u(nique) or f(oreign)."""
+    """p(rimary), u(nique), f(oreign), or n for a NOT NULL that was never validated."""
     columns: Sequence[int]
     target: int
     target_columns: Sequence[int] | None
+    has_period: bool
+    """Its last column is a range, which is matched by overlap and not by equality."""
+    caveat: str | None
+    """Why some rows may break it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +151,7 @@ class Relation:
     name: str
     kind: str
     estimate: int | None
+    child_tables: int
     comment: str | None
     all_rows_hidden: bool
     attributes: dict[int, Attribute]
@@ -129,6 +161,7 @@ class Relation:
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     relations: dict[int, Relation]
+    time_zone: str = ""
 
     def named(self, name: str) -> list[Relation]:
         """By its SQL name if that matches, else by any spelling that ignores case, quotes and the schema."""
@@ -175,10 +208,10 @@ class Catalog:
 
     async def _check(self) -> None:
         started = time.monotonic()
-        fingerprint = await self._fetch_json(_FINGERPRINT)
+        [fingerprint] = await self._fetch_json(_FINGERPRINT)
         if fingerprint != self._fingerprint:
             rows = await self._fetch_json(_RELATIONS, self._schemas)
-            self._snapshot = Snapshot({row[0]: _relation(row) for row in rows})
+            self._snapshot = Snapshot({row[0]: _relation(row) for row in rows}, time_zone=fingerprint[0])
         self._fingerprint, self._checked_at = fingerprint, started
 
 

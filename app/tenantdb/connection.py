@@ -1,25 +1,30 @@
-"""One connection to a tenant's database. asyncpg logs in; after that the socket is ours."""
+"""One connection to a tenant's database."""
 
 import asyncio
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
-import asyncpg
 import orjson
 
-from app.control.login import log_in
 from app.core.dsn import Dsn
+from app.core.errors import Failure
 from app.core.outlet import DeferringTransport
 from app.tenantdb import wire
-from app.tenantdb.errors import ConnectionLost, deadline_passed, statement_failed
+from app.tenantdb.dialect import NEWEST
+from app.tenantdb.errors import ConnectionLost, no_answer, statement_failed
+from app.tenantdb.login import Login, cancel_statement, log_in
 from app.tenantdb.wire import Keep, Reply
 
 _MAX_PREPARED = 200
 _CANCEL_SECONDS = 2
+# After this long unused, a connection has to show that it is alive, and within the second time.
+_QUIET_SECONDS, _PING_SECONDS = 0.02, 2
 _INTERNAL = Keep(rows=1_000_000, size=500_000_000)
+_EXECUTE = wire.execute()
+_DESCRIBE_AND_EXECUTE = wire.describe() + _EXECUTE
 
 
 class Step(NamedTuple):
@@ -29,6 +34,8 @@ class Step(NamedTuple):
     """Keep it prepared, where the connection allows."""
     is_wanted: bool = False
     """Its rows and tag are the reply. At most one step in an exchange is wanted."""
+    is_reformatted: bool = False
+    """It runs under the database's formats, and its rows are then printed in the standard ones."""
 
 
 @cache
@@ -37,125 +44,164 @@ def set_config(pairs: int, *, is_local: bool) -> str:
     return f"select {', '.join(calls)}"
 
 
-class _Login(asyncpg.Connection if not TYPE_CHECKING else asyncpg.Connection[Any]):  # type: ignore[misc]
-    """All that is needed of asyncpg's protected members."""
-
-    def hand_over(self, protocol: asyncio.Protocol) -> Any:
-        self._transport.set_protocol(protocol)
-        return self._transport
-
-    def report_lost(self, cause: Exception | None) -> None:
-        """Otherwise `terminate` writes a goodbye to the closed socket, which under uvloop raises."""
-        if self._protocol:
-            self._protocol.connection_lost(cause)
-
-    async def cancel_statement(self) -> None:
-        await self._cancel(asyncio.get_running_loop().create_future())
+def setting(settings: dict[str, str], *, is_local: bool = True) -> Step:
+    return Step(set_config(len(settings), is_local=is_local), [text for pair in settings.items() for text in pair])
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, login: Any) -> None:
+    def __init__(self, dsn: Dsn, login: Login) -> None:
+        self._dsn = dsn
         self._login = login
-        self._transport = DeferringTransport(login.hand_over(self))
+        transport = cast(asyncio.Transport, login.socket.writer.transport)
+        transport.set_protocol(self)
+        self._transport = DeferringTransport(transport)
         self._loop = asyncio.get_running_loop()
         self._reader: Generator[None, bytes, None] | None = None
+        self._reply = Reply()
         self._finished: asyncio.Future[None] | None = None
         self._prepared: dict[str, bytes] = {}
         self._routines: dict[Step, bytes] = {}
         """The messages for the steps around each call, which hardly ever change."""
         self._names = count()
         self._timer: asyncio.TimerHandle | None = None
-        self._deadline = self._timer_due = 0.0
+        self._deadline = self._timer_due = self._last_heard = 0.0
         self._is_lost = False
+        self._is_unconfirmed = False
+        """It comes from the pool, and the server has not answered since."""
+        self._ping_deadline: float | None = None
         self.status: bytes | None = b"I"
-        self.backend_pid: int = login.get_server_pid()
+        self.backend_pid = int.from_bytes(login.cancel_key[:4])
         self.is_dedicated = False
         """Whether session state lasts from one transaction to the next, as it does not behind a pooler."""
         self.retire_after_use = False
-        self.settings: list[str] = []
-        """Names and values, in turn, that each transaction has to set."""
+        self.dialect = NEWEST
+        self.pinned: list[Step] = []
+        """What has to run first in each transaction for the settings to hold."""
+        self.before_own_query: list[Step] = []
+        self.formats: tuple[Step, Step] | None = None
+        """Where the database prints values in its own way: the steps to the standard formats, and back."""
 
     @classmethod
     async def open(cls, dsn: Dsn) -> Self:
-        return cls(await log_in(dsn, connection_class=_Login))
+        return cls(dsn, await log_in(dsn))
 
     @property
     def is_reusable(self) -> bool:
         return self.status == b"I" and not self._is_lost and not self.retire_after_use
 
+    def resume(self) -> Self:
+        """Take it from the pool, where it may have died unnoticed."""
+        self._is_unconfirmed = True
+        return self
+
+    def has_prepared(self, sql: str) -> bool:
+        return sql in self._prepared
+
     async def exchange(self, steps: Sequence[Step], timeout: float, keep: Keep = _INTERNAL) -> Reply:
         """Send the steps in one message. After a failed step PostgreSQL skips the rest."""
-        messages = []
-        for step in steps:
-            sql, values, reuse, is_wanted = step
-            is_routine = reuse and not is_wanted
-            if is_routine and (encoded := self._routines.get(step)):
-                messages.append(encoded)
-                continue
-            name = self._prepared.get(sql, b"") if reuse else b""
-            if not name:
-                if reuse and self.is_dedicated and len(self._prepared) < _MAX_PREPARED:
-                    name = self._prepared[sql] = b"gatepost_%d" % next(self._names)
-                messages.append(wire.parse(sql, name))
-            messages.append(wire.bind(name, values) + (wire.DESCRIBE_PORTAL if is_wanted else b"") + wire.EXECUTE)
-            if is_routine and name and len(self._routines) < _MAX_PREPARED:
-                self._routines[step] = messages[-1]
-        reply = await self._send(b"".join(messages), timeout, keep)
+        reply = await self._send(b"".join([self._encode(step) for step in steps]), timeout, keep)
         if reply.error and reply.status:
             # Which of them PostgreSQL still has, and whether their plans still fit, is not known.
             self._routines.clear()
-            stale = [self._prepared.pop(step.sql) for step in steps if step.sql in self._prepared]
-            await self._send(b"".join(map(wire.close, stale)), timeout, keep)
+            if stale := [self._prepared.pop(step.sql) for step in steps if step.sql in self._prepared]:
+                await self._send(b"".join(map(wire.close, stale)), timeout, keep)
         return reply
 
-    def pinned(self) -> list[Step]:
-        """What has to run first in a transaction for the settings to hold."""
-        return [Step(set_config(len(self.settings) // 2, is_local=True), self.settings)] if self.settings else []
+    async def run(self, *steps: Step, timeout: float) -> Reply:
+        """An exchange of the gateway's own, which raises if it fails."""
+        reply = await self.exchange(steps, timeout)
+        if reply.error:
+            raise statement_failed(reply)
+        return reply
 
     async def describe(self, sql: str, timeout: float) -> Reply:
         """Prepare `sql` without running it, for the types of its parameters and columns."""
-        pinned = b"".join(wire.parse(step.sql) + wire.bind(b"", step.values) + wire.EXECUTE for step in self.pinned())
+        pinned = b"".join(map(self._encode, self.pinned))
         return await self._send(pinned + wire.parse(sql) + wire.DESCRIBE_STATEMENT, timeout, _INTERNAL)
+
+    async def run_unbound(self, sql: str, timeout: float, keep: Keep) -> Reply:
+        """Run `sql` with no values for its parameters, which only the simple protocol allows.
+
+        That would also run a second statement, so the server first has to accept the text as one.
+        """
+        described = await self.describe(sql, timeout)
+        return described if described.error else await self._send(wire.query(sql), timeout, keep, end=b"")
 
     async def fetch_json(self, sql: str, values: Sequence[str | None] = (), *, timeout: float) -> list[Any]:
         """Run the gateway's own query, whose rows are one JSON value each."""
-        reply = await self.exchange([*self.pinned(), Step(sql, values, reuse=True, is_wanted=True)], timeout)
-        if reply.error:
-            raise statement_failed(reply.error)
-        return [orjson.loads(row[4:]) for row in reply.rows]
+        query = Step(sql, values, reuse=True, is_wanted=True)
+        reply = await self.run(*self.pinned, *self.before_own_query, query, timeout=timeout)
+        return [orjson.loads(row[4:].decode(errors="replace")) for row in reply.rows]
 
     async def close(self) -> None:
         """Closing a socket does not stop a running statement, so that is cancelled first."""
         try:
             if self.status is None and not self._is_lost:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._login.cancel_statement(), _CANCEL_SECONDS)
+                with suppress(OSError, EOFError, Failure):
+                    await asyncio.wait_for(cancel_statement(self._dsn, self._login.cancel_key), _CANCEL_SECONDS)
         finally:
             self._is_lost = True
-            self._login.terminate()
+            self._transport.write(wire.TERMINATE)
+            self._transport.flush()
+            self._login.socket.writer.transport.abort()
             if self._timer:
                 self._timer.cancel()
 
-    async def _send(self, messages: bytes, timeout: float, keep: Keep) -> Reply:
+    def _encode(self, step: Step) -> bytes:
+        sql, values, reuse, is_wanted, is_reformatted = step
+        if is_reformatted and self.formats:
+            return self._encode_reformatted(step, *self.formats)
+        is_routine = reuse and not is_wanted
+        if is_routine and (encoded := self._routines.get(step)):
+            return encoded
+        parse, name = b"", self._prepared.get(sql, b"") if reuse else b""
+        if not name:
+            if reuse and self.is_dedicated and len(self._prepared) < _MAX_PREPARED:
+                name = self._prepared[sql] = b"gatepost_%d" % next(self._names)
+            parse = wire.parse(sql, name)
+        encoded = wire.bind(name, values) + (_DESCRIBE_AND_EXECUTE if is_wanted else _EXECUTE)
+        if is_routine and name and len(self._routines) < _MAX_PREPARED:
+            self._routines[step] = encoded
+        return parse + encoded
+
+    def _encode_reformatted(self, step: Step, standard: Step, own: Step) -> bytes:
+        """A FETCH stores its rows before it prints any, and MOVE 0 makes it do only that."""
+        return b"".join(
+            [
+                wire.parse(step.sql) + wire.bind(b"", step.values, b"gatepost_statement"),
+                wire.parse("fetch all from gatepost_statement") + wire.bind(b"", portal=b"gatepost_rows"),
+                self._encode(Step("move 0 in gatepost_rows")),
+                self._encode(standard),
+                wire.describe(b"gatepost_rows") + wire.execute(b"gatepost_rows"),
+                self._encode(own),
+            ]
+        )
+
+    async def _send(self, messages: bytes, timeout: float, keep: Keep, end: bytes = wire.SYNC) -> Reply:
         if self._is_lost:
-            raise ConnectionLost
-        reply = Reply()
+            raise ConnectionLost(was_idle=self._is_unconfirmed)
+        reply = self._reply = Reply()
         self._reader = wire.read_reply(reply, keep)
         next(self._reader)
         self._finished = self._loop.create_future()
         self.status = None
-        self._deadline = self._loop.time() + timeout
-        if self._timer is None or self._timer_due > self._deadline:
+        started = self._loop.time()
+        self._deadline = started + timeout
+        if self._is_unconfirmed and started - self._last_heard > _QUIET_SECONDS:
+            # The server answers this before it starts on the rest, so silence shows that nothing has run.
+            messages, self._ping_deadline = wire.PING + messages, started + min(timeout, _PING_SECONDS)
+        if self._timer is None or self._timer_due > (self._ping_deadline or self._deadline):
             self._set_timer()
         try:
-            self._transport.write(messages + wire.SYNC)
+            self._transport.write(messages + end)
             await self._finished
         finally:
             self._reader = None
         if reply.error and reply.error.is_fatal:
             self._is_lost = True
-            raise ConnectionLost(reply.error.message)
-        self.status = reply.status
+            raise ConnectionLost(reply.error, was_idle=self._is_unconfirmed)
+        self._is_unconfirmed, self._last_heard = False, self._loop.time()
+        self.status, reply.seconds = reply.status, self._last_heard - started
         return reply
 
     def data_received(self, data: bytes) -> None:
@@ -163,30 +209,37 @@ class Connection(asyncio.Protocol):
             # Between exchanges a server speaks only to say that it is going away.
             self._is_lost = self._is_lost or self.status is not None
             return
+        # A server that is ended sends what it had done before it says so.
+        if self._is_unconfirmed and data[:1] not in {b"E", b"N"}:
+            self._is_unconfirmed, self._ping_deadline = False, None
         try:
             self._reader.send(data)
         except StopIteration:
+            self._ping_deadline = None
             self._finish()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._is_lost = True
-        self._login.report_lost(exc)
-        self._finish(ConnectionLost())
+        self._finish(ConnectionLost(self._reply.error, was_idle=self._ping_deadline is not None))
 
     def _expire(self) -> None:
         self._timer = None
         if self._reader is None:
             return
-        if self._loop.time() < self._deadline:
+        if self._loop.time() < (self._ping_deadline or self._deadline):
             self._set_timer()
+        elif self._ping_deadline:
+            self._is_lost = True
+            self._finish(ConnectionLost(was_idle=True))
         else:
-            self._finish(deadline_passed())
+            self._finish(no_answer())
 
     def _set_timer(self) -> None:
         """One timer serves every exchange until it fires, which is cheaper than one for each."""
         if self._timer:
             self._timer.cancel()
-        self._timer, self._timer_due = self._loop.call_at(self._deadline, self._expire), self._deadline
+        self._timer_due = self._ping_deadline or self._deadline
+        self._timer = self._loop.call_at(self._timer_due, self._expire)
 
     def _finish(self, error: Exception | None = None) -> None:
         self._reader = None

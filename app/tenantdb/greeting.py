@@ -5,25 +5,28 @@ from app.core.codec import Json
 from app.core.dsn import Dsn, parse_dsn
 from app.core.errors import Code, Failure
 from app.core.model import Database
-from app.tenantdb.connection import Connection, Step, set_config
-from app.tenantdb.errors import statement_failed
+from app.tenantdb.connection import Connection, setting
+from app.tenantdb.dialect import Dialect
 
-# Values must read the same on every server, and the server must lex SQL as the guard's parser does.
-_PINNED = {
-    "client_encoding": "UTF8",
-    "standard_conforming_strings": "on",
-    "TimeZone": "UTC",
-    "DateStyle": "ISO",
-    "IntervalStyle": "postgres",
-    "extra_float_digits": "3",
-    "bytea_output": "hex",
-}
+# Results are printed in these. They also decide how a literal is read and what a cast to text gives, so a
+# statement runs under the database's own.
+_STANDARD_FORMATS = {"DateStyle": "ISO", "IntervalStyle": "postgres", "bytea_output": "hex", "extra_float_digits": "1"}
+# A reload of the server's configuration must not change what was assumed of these.
+_PINNED = (*_STANDARD_FORMATS, "standard_conforming_strings")
 
-_FACTS = """
+EXTENSION_SCHEMAS = """
+select nspname from pg_namespace where oid in (select extnamespace from pg_extension) and nspname !~ '^pg_'
+order by array_position(current_schemas(false), nspname), nspname
+"""
+
+_FACTS = f"""
 select json_build_object(
     'pid', pg_backend_pid(),
     'on_linux', version() like '%linux%',
-    'version', current_setting('server_version_num')::int,
+    'version', current_setting('server_version_num')::int / 10000,
+    'encoding', current_setting('server_encoding'),
+    'settings', (select json_object_agg(name, current_setting(name)) from unnest(array{list(_PINNED)}) name),
+    'extension_schemas', array({EXTENSION_SCHEMAS}),
     'is_superuser', (select rolsuper from pg_roles where rolname = session_user),
     'powers', array(
         select distinct power
@@ -48,38 +51,64 @@ class Overprivileged(Failure):
         )
 
 
-async def connect(database: Database, *, writes: bool = False) -> Connection:
+async def connect(database: Database, *, writes: bool = False, timeout: float = LOGIN_SECONDS) -> Connection:
+    """`timeout` is for the first queries, which a busy pooler keeps waiting."""
     dsn = parse_dsn(database.url_for(writes=writes))
-    connection = await Connection.open(dsn)
+    connection, facts = await open_connection(dsn, timeout)
     try:
-        [facts] = await connection.fetch_json(_FACTS, timeout=LOGIN_SECONDS)
         if facts["powers"] and not database.allow_privileged:
             raise Overprivileged(dsn.user, facts["powers"], writes=writes)
-        if facts["version"] < 140_000:
-            raise Failure(Code.DATABASE_UNAVAILABLE, "The server is older than PostgreSQL 14.", "Upgrade it.")
-        settings = [text for pair in _settings(database, dsn, facts, writes=writes).items() for text in pair]
+        own = {name: facts["settings"][name] for name in _STANDARD_FORMATS}
+        if not _are_standard(own):
+            connection.formats = setting(_STANDARD_FORMATS), setting(own)
+        settings = _settings(database, dsn, facts, writes=writes)
         # A pooler makes up its own process id. A writer's session is reset after each transaction.
         connection.is_dedicated = facts["pid"] == connection.backend_pid and not writes
         if connection.is_dedicated:
-            step = Step(set_config(len(settings) // 2, is_local=False), settings)
-            if error := (await connection.exchange([step], LOGIN_SECONDS)).error:
-                raise statement_failed(error)
+            await connection.run(setting(settings, is_local=False), timeout=timeout)
         else:
-            connection.settings = settings
+            connection.pinned = [setting(settings)]
     except BaseException:
         await connection.close()
         raise
     return connection
 
 
+async def open_connection(dsn: Dsn, timeout: float = LOGIN_SECONDS) -> tuple[Connection, Json]:
+    """Fit for the gateway's own queries, and not yet for callers'."""
+    connection = await Connection.open(dsn)
+    try:
+        [facts] = await connection.fetch_json(_FACTS, timeout=timeout)
+        if facts["version"] < 14:
+            raise Failure(Code.DATABASE_UNAVAILABLE, "The server is older than PostgreSQL 14.", "Upgrade it.")
+    except BaseException:
+        await connection.close()
+        raise
+    connection.dialect = Dialect(facts["version"], facts["settings"]["standard_conforming_strings"] == "on")
+    if facts["encoding"] == "SQL_ASCII":
+        # Its names and comments can hold any bytes, and the server would refuse to send them as UTF-8.
+        connection.before_own_query = [setting({"client_encoding": "SQL_ASCII"})]
+    return connection, facts
+
+
 def quote_name(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def _are_standard(formats: dict[str, str]) -> bool:
+    """Neither the order of day and month, nor more float digits than one, changes what is printed."""
+    style, digits = formats["DateStyle"].partition(",")[0], min(int(formats["extra_float_digits"]), 1)
+    return formats | {"DateStyle": style, "extra_float_digits": str(digits)} == _STANDARD_FORMATS
+
+
 def _settings(database: Database, dsn: Dsn, facts: Json, *, writes: bool) -> dict[str, str]:
-    settings = dict(_PINNED)
+    settings: dict[str, str] = facts["settings"] | {"client_encoding": "UTF8"}
     if schemas := database.schemas or [name.strip() for name in dsn.schema.split(",") if name]:
-        settings["search_path"] = ", ".join(map(quote_name, schemas))
+        # Without its schema on the path, an extension's operator silently gives way to a built-in one.
+        path = dict.fromkeys([*schemas, *facts["extension_schemas"]])
+        settings["search_path"] = ", ".join(map(quote_name, path))
+    if dsn.timezone:
+        settings["TimeZone"] = dsn.timezone
     if facts["on_linux"]:
         # Stops a statement that catches its cancellation, or whose gateway was killed.
         settings["client_connection_check_interval"] = "1000"

@@ -4,37 +4,46 @@ import re
 
 from app.core.errors import Code, Failure
 from app.tenantdb import identity
+from app.tenantdb.dialect import NEWEST, Dialect
 from app.tenantdb.parser import Statement, parse
 
 DATA_CHANGES = frozenset({"InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt"})
+STRUCTURE_CHANGES = frozenset(
+    {
+        *("CreateStmt", "CreateTableAsStmt", "AlterTableStmt", "IndexStmt", "ViewStmt", "RefreshMatViewStmt"),
+        *("CreateSeqStmt", "AlterSeqStmt", "CreateEnumStmt", "AlterEnumStmt"),
+        *("DropStmt", "RenameStmt", "CommentStmt", "TruncateStmt"),
+    }
+)
+OUTSIDE = "Have an administrator run it outside the gateway."
 _READS = frozenset({"SelectStmt", "VariableShowStmt"})
-_USE_EXECUTE = "To change data, use the execute tool if you have it."
+_USE_EXECUTE = "To change data or a table, use the execute tool if you have it."
 _READ_HINTS = {
+    **dict.fromkeys(DATA_CHANGES | STRUCTURE_CHANGES, _USE_EXECUTE),
     "VariableSetStmt": "Settings cannot be changed. Qualify names with their schema, and use AT TIME ZONE.",
     "TransactionStmt": "Each call already runs in its own transaction. Send just the SELECT.",
     "CopyStmt": "Use SELECT.",
-    "PrepareStmt": "Send the SELECT itself, with values for $1, $2... in `params`.",
-    "DeclareCursorStmt": "Page with ORDER BY and a WHERE on the last key that you saw.",
+    **dict.fromkeys(("PrepareStmt", "ExecuteStmt"), "Send the SELECT itself, with values for $1, $2... in `params`."),
+    **dict.fromkeys(("DeclareCursorStmt", "FetchStmt"), "Page with ORDER BY and a WHERE on the last key that you saw."),
 }
-_KIND_NAMES = {
-    "VariableSetStmt": "SET",
-    "TransactionStmt": "Transaction control",
-    "CreateStmt": "CREATE TABLE",
-    "IndexStmt": "CREATE INDEX",
-    "ViewStmt": "CREATE VIEW",
-}
+_COMMENT = re.compile(r"--.*|(?s:/\*.*?\*/)")
+_COMMAND = re.compile(
+    r"(CREATE|ALTER|DROP)(?: (?:OR|REPLACE|GLOBAL|LOCAL|TEMP|TEMPORARY|UNLOGGED|UNIQUE|RECURSIVE)\b)*"
+    r"((?: (?:MATERIALIZED|FOREIGN|DATA|EVENT|DEFAULT|ACCESS|TEXT|SEARCH)\b)* \w+)|(\w+)"
+)
 
 
-def check_read(sql: str) -> Statement:
-    statement = check_names(parse(sql))
-    kind = next(iter(statement.tree["query"])) if statement.kind == "ExplainStmt" else statement.kind
-    if kind not in _READS:
+def check_read(sql: str, dialect: Dialect = NEWEST) -> Statement:
+    statement = check_names(parse(sql, dialect))
+    check_explained(statement)
+    if statement.kind not in {*_READS, "ExplainStmt"}:
         raise refusal(
-            f"{kind_name(kind)} is not a read. Only SELECT, VALUES, TABLE, SHOW and EXPLAIN of a read run here.",
-            _READ_HINTS.get(kind, _USE_EXECUTE),
+            f"{command_name(statement)} is not a read. "
+            "Only SELECT, VALUES, TABLE, SHOW and EXPLAIN of a read run here.",
+            _READ_HINTS.get(statement.kind, OUTSIDE),
         )
     if changes := statement.nodes & DATA_CHANGES:
-        raise refusal(f"The WITH clause holds {kind_name(min(changes))}, which writes.", _USE_EXECUTE)
+        raise refusal(f"The WITH clause holds {_verb(min(changes))}, which writes.", _USE_EXECUTE)
     if "intoClause" in statement.nodes:
         raise refusal("SELECT INTO creates a table.", "Remove INTO, or use a WITH clause.")
     if "lockingClause" in statement.nodes:
@@ -49,8 +58,25 @@ def check_names(statement: Statement) -> Statement:
     return statement
 
 
-def kind_name(kind: str) -> str:
-    return _KIND_NAMES.get(kind) or " ".join(re.findall("[A-Z]+[a-z]*", kind.removesuffix("Stmt"))).upper()
+def check_explained(statement: Statement) -> None:
+    if statement.kind == "ExplainStmt" and (kind := next(iter(statement.tree["query"]))) not in _READS:
+        explained = _verb(kind) if kind in DATA_CHANGES else "another kind of statement"
+        raise refusal(
+            f"Only a read can be explained, and this is EXPLAIN of {explained}.",
+            "To see how its rows would be found, explain a SELECT with the same FROM and WHERE.",
+        )
+
+
+def command_name(statement: Statement) -> str:
+    """As it was written, since one kind of node stands for several commands."""
+    if statement.kind in DATA_CHANGES:
+        return _verb(statement.kind)
+    command = _COMMAND.search(" ".join(_COMMENT.sub(" ", statement.sql[:2000]).upper().split()))
+    return "".join(command.groups("")) if command else "This"
+
+
+def _verb(kind: str) -> str:
+    return kind.removesuffix("Stmt").upper()
 
 
 def refusal(message: str, hint: str) -> Failure:

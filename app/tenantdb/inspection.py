@@ -3,17 +3,18 @@
 import re
 from dataclasses import dataclass
 
-import asyncpg
-
-from app.control.login import log_in
+from app.core.codec import Json
 from app.core.dsn import Dsn, parse_dsn
 from app.core.errors import Code, Failure
 from app.core.model import Database
-from app.core.settings import LOOPBACK_HOSTS
-from app.core.text import counted
-from app.tenantdb.catalog import USER_SCHEMA
+from app.core.text import counted, some
+from app.tenantdb import identity
+from app.tenantdb.catalog import USER_RELATION
+from app.tenantdb.connection import Step
 from app.tenantdb.greeting import connect
+from app.tenantdb.hiding import readable_copies
 from app.tenantdb.row_security import HIDES_ALL_ROWS, RUNS_AS_CALLER, SKIPS_PARENTS_POLICIES
+from app.tenantdb.session import Session
 
 _REACH = f"""
 with recursive uses(view, relation) as (
@@ -27,7 +28,7 @@ with recursive uses(view, relation) as (
         or pg_has_role(o.oid, t.relowner, 'usage') and not t.relforcerowsecurity)
     union
     select view from uses join bypassing on bypassing.oid = relation)
-select c.oid, n.nspname as schema, c.oid::regclass::text as name,
+select c.oid, n.nspname as schema, c.oid::regclass::text as name, format('%I.%I', nspname, relname) as full_name,
        has_schema_privilege(n.oid, 'usage') and has_any_column_privilege(c.oid, 'select') as reads,
        has_schema_privilege(n.oid, 'usage') and (has_any_column_privilege(c.oid, 'insert, update')
            or has_table_privilege(c.oid, 'delete, truncate')) as writes,
@@ -41,8 +42,7 @@ select c.oid, n.nspname as schema, c.oid::regclass::text as name,
        array(select concat(pg_get_expr(polqual, c.oid), ' ', pg_get_expr(polwithcheck, c.oid))
              from pg_policy where polrelid = c.oid) as policies
 from pg_class c join pg_namespace n on n.oid = c.relnamespace
-where c.relkind in ('r', 'p', 'v', 'm', 'f') and {USER_SCHEMA}
-  and not exists (select from pg_depend where classid = c.tableoid and objid = c.oid and deptype = 'e')
+where {USER_RELATION}
 order by 1, 2
 """
 # A subquery with no FROM, as PostgreSQL prints it, which is run once for the whole query.
@@ -52,11 +52,16 @@ _RUN_ONCE = re.compile(r"\( SELECT (?:(?!FROM|SELECT).)*? AS \S+?\)", re.DOTALL)
 @dataclass(frozen=True)
 class Report:
     login: str
-    """Tells this role on this server from every other, however its address is spelled."""
+    """The server's identity and the role. It is the same however the address is spelled, and on a server's copies."""
+    time_zone: str
     facts: list[str]
     warnings: list[str]
-    readable: dict[int, asyncpg.Record]
+    readable: dict[str, Json]
     """By OID, each table and view of which it can read some column."""
+
+    @property
+    def role(self) -> str:
+        return self.login.partition(" ")[2]
 
     @property
     def lines(self) -> list[str]:
@@ -65,32 +70,58 @@ class Report:
 
 async def inspect(database: Database, *, writes: bool = False) -> Report:
     """Raises unless callers' SQL may run on this role."""
-    await (await connect(database, writes=writes)).close()
     dsn = parse_dsn(database.url_for(writes=writes))
-    connection = await log_in(dsn, statement_cache_size=0)
-    try:
-        async with connection.transaction(readonly=True):
-            await refuse_control_database(connection)
-            await check_schemas_exist(connection, database.schemas)
-            relations = await connection.fetch(_REACH)
-            bypasses = await connection.fetchval("select rolbypassrls from pg_roles where rolname = current_user")
-            login = await identify(connection, dsn)
-    finally:
-        connection.terminate()  # close() waits, with no limit, for the other side to hang up.
+    async with Session(await connect(database, writes=writes), dsn) as session:
+        await session.refuse_control_database()
+        await session.check_schemas_exist(database.schemas)
+        relations = await session.rows(_REACH)
+        bypasses = await session.value("select rolbypassrls from pg_roles where rolname = current_user")
+        time_zone, login = await session.value("select current_setting('TimeZone')"), await session.login()
+        copies = await readable_copies(session)
+        lacks_key = await _lacks_identity_key(session, database)
 
     reached = [relation for relation in relations if relation["reads"] or relation["writes"]]
-    if database.schemas and (beyond := [each["name"] for each in reached if each["schema"] not in database.schemas]):
-        raise Failure(
-            Code.FORBIDDEN,
-            f"The role {dsn.user} reaches beyond {', '.join(database.schemas)}: {_some(beyond)}.",
-            "Revoke those privileges (from PUBLIC too), or let `--provision` create a confined role.",
-        )
+    if database.schemas and (beyond := [each for each in reached if each["schema"] not in database.schemas]):
+        raise reaches_beyond(dsn.user, database.schemas, [each["full_name"] for each in beyond])
     in_scope = [each for each in relations if not database.schemas or each["schema"] in database.schemas]
     warnings = [*_warnings(reached, writes=writes, bypasses_rls=bypasses), *tls_warnings(dsn)]
-    return Report(login, _facts(dsn, in_scope), warnings, {each["oid"]: each for each in reached if each["reads"]})
+    if copies:
+        warnings.append(
+            f"The role reads {some(copies)}, made from or referring to a column that is withheld from it. "
+            "Revoke that, or run `gatepost db set --provision` again."
+        )
+    if lacks_key:
+        warnings.append("gatepost.actor() does not know this role, so its calls fail. Run `gatepost db identity-sql`.")
+    facts = [*_facts(dsn, in_scope), f"Time zone: {time_zone}."]
+    return Report(login, time_zone, facts, warnings, {each["oid"]: each for each in reached if each["reads"]})
 
 
-def hidden_column_warnings(reader: Report, writer: Report) -> list[str]:
+def reaches_beyond(role: str, schemas: tuple[str, ...], relations: list[str]) -> Failure:
+    return Failure(
+        Code.FORBIDDEN,
+        f"The role {role} reaches beyond {', '.join(schemas)}: {some(relations)}.",
+        "Revoke those privileges (from PUBLIC too), or let `--provision` create a confined role.",
+    )
+
+
+def writer_warnings(reader: Report, writer: Report) -> list[str]:
+    warnings = _hidden_column_warnings(reader, writer)
+    if reader.time_zone != writer.time_zone:
+        warnings.append(
+            f"Reads are in the time zone {reader.time_zone}, and writes in {writer.time_zone}. "
+            "Give both roles the same one, with ALTER ROLE ... SET timezone."
+        )
+    return warnings
+
+
+async def _lacks_identity_key(session: Session, database: Database) -> bool:
+    if not (database.identity_key and await session.value(identity.IS_INSTALLED)):
+        return False
+    enter = Step(identity.ENTER, ("", identity.proof(database.identity_key, "")))
+    return not await session.succeeds(enter)
+
+
+def _hidden_column_warnings(reader: Report, writer: Report) -> list[str]:
     revealed = [
         f"{relation['name']}.{column}"
         for oid, relation in reader.readable.items()
@@ -100,15 +131,14 @@ def hidden_column_warnings(reader: Report, writer: Report) -> list[str]:
     if not revealed:
         return []
     return [
-        f"The write role can read {_some(revealed)}, which the reader cannot, so a write can show it with RETURNING. "
+        f"The write role can read {some(revealed)}, which the reader cannot, so a write can show it with RETURNING. "
         "Grant the write role SELECT on the other columns only."
     ]
 
 
 def tls_warnings(dsn: Dsn) -> list[str]:
-    is_local = dsn.host.startswith("/") or dsn.host in LOOPBACK_HOSTS
     has_own_authority = dsn.sslrootcert and dsn.sslmode in {"require", "verify-ca"}
-    if is_local or has_own_authority or dsn.sslmode == "verify-full":
+    if dsn.is_local or has_own_authority or dsn.channel_binding or dsn.sslmode == "verify-full":
         return []
     return [
         f"sslmode={dsn.sslmode} does not prove that the server is {dsn.host}, so anyone on the network between could "
@@ -116,29 +146,7 @@ def tls_warnings(dsn: Dsn) -> list[str]:
     ]
 
 
-async def identify(connection: "asyncpg.Connection[asyncpg.Record]", dsn: Dsn) -> str:
-    server = f"{dsn.host}:{dsn.port}"
-    if await connection.fetchval("select has_function_privilege('pg_control_system()', 'execute')"):
-        server = await connection.fetchval("select system_identifier::text from pg_control_system()")
-    return f"{server} {await connection.fetchval('select session_user::text')}"
-
-
-async def refuse_control_database(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
-    if await connection.fetchval("select true from pg_class where relname = 'gatepost_migration'"):
-        raise Failure(
-            Code.FORBIDDEN,
-            "That is a Gatepost control database, which holds every tenant's records.",
-            "Give the tenant a database of its own.",
-        )
-
-
-async def check_schemas_exist(connection: "asyncpg.Connection[asyncpg.Record]", schemas: tuple[str, ...]) -> None:
-    existing = [row[0] for row in await connection.fetch(f"select nspname from pg_namespace n where {USER_SCHEMA}")]
-    if missing := [schema for schema in schemas if schema not in existing]:
-        raise Failure(Code.NOT_FOUND, f"There is no schema {missing[0]!r}.", f"The schemas are: {_some(existing)}.")
-
-
-def _facts(dsn: Dsn, relations: list[asyncpg.Record]) -> list[str]:
+def _facts(dsn: Dsn, relations: list[Json]) -> list[str]:
     readable = [each for each in relations if each["reads"]]
     schemas = sorted({each["schema"] for each in readable})
     lists = {
@@ -148,12 +156,12 @@ def _facts(dsn: Dsn, relations: list[asyncpg.Record]) -> list[str]:
     }
     count = counted(len(readable), "table or view", "tables and views")
     return [
-        f"{dsn.address} reads {count}" + (f" in {_some(schemas)}." if schemas else "."),
-        *(f"{title}: {_some(names)}." for title, names in lists.items() if names),
+        f"{dsn.address} reads {count}" + (f" in {some(schemas)}." if schemas else "."),
+        *(f"{title}: {some(names)}." for title, names in lists.items() if names),
     ]
 
 
-def _warnings(reached: list[asyncpg.Record], *, writes: bool, bypasses_rls: bool) -> list[str]:
+def _warnings(reached: list[Json], *, writes: bool, bypasses_rls: bool) -> list[str]:
     why = "has BYPASSRLS" if bypasses_rls else "owns them"
     templates = {
         "all_rows_hidden": "Row-level security hides every row of {}: there is no policy for this role.",
@@ -171,10 +179,10 @@ def _warnings(reached: list[asyncpg.Record], *, writes: bool, bypasses_rls: bool
         warnings.append("The role has BYPASSRLS, so no row-level security policy applies to it.")
     for flag, template in templates.items():
         if names := [each["name"] for each in reached if each[flag]]:
-            warnings.append(template.format(_some(names)))
+            warnings.append(template.format(some(names)))
     if slow := [each["name"] for each in reached if any(map(_checks_actor_for_each_row, each["policies"]))]:
         warnings.append(
-            f"A policy on {_some(slow)} can call gatepost.actor() once for each row, which is slow. "
+            f"A policy on {some(slow)} can call gatepost.actor() once for each row, which is slow. "
             "Write (select gatepost.actor()) to call it once a query."
         )
     return warnings
@@ -182,7 +190,3 @@ def _warnings(reached: list[asyncpg.Record], *, writes: bool, bypasses_rls: bool
 
 def _checks_actor_for_each_row(policy: str) -> bool:
     return "gatepost.actor()" in _RUN_ONCE.sub("", policy)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")

@@ -1,19 +1,16 @@
-"""PostgreSQL's own parser, and what one walk over its tree finds."""
+"""A parsed statement, and what one walk over its tree finds."""
 
 import re
-import sys
-from dataclasses import dataclass, field, fields
-from operator import attrgetter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-
-import pgparse
 
 from app.core.codec import Json
 from app.core.errors import Code, Failure, invalid
+from app.tenantdb.dialect import NEWEST, Dialect
+from app.tenantdb.grammar import parse_one
 
 MAX_STATEMENT_BYTES = 65_536
-# The tree arrives as JSON, and a chain of n operators or UNIONs is up to 3n levels deep.
-_MAX_TREE_DEPTH = 6000
 # PostgreSQL's lexer takes time in the square of a run of these, and no other call is served meanwhile.
 _SYMBOLS = re.compile(r"[-+*/<>=~!@#%^&|`?]{64,}")
 _MAX_SYMBOLS = 4000
@@ -29,39 +26,29 @@ class Name(NamedTuple):
         return f"{self.schema}.{self.name}" if self.schema else self.name
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Statement:
     sql: str
     """Without semicolons around it, and with every other character where it was."""
     kind: str
     tree: Json
+    dialect: Dialect
     nodes: set[str] = field(default_factory=set)
     """Every node type and field name in the tree."""
     calls: set[tuple[Name, int | None]] = field(default_factory=set)
     """Each function with the number of its arguments, where the syntax settles that."""
     operators: set[Name] = field(default_factory=set)
     relations: set[Name] = field(default_factory=set)
-    types: set[str] = field(default_factory=set)
+    types: set[Name] = field(default_factory=set)
     row_fields: set[str] = field(default_factory=set)
     """`f` in `alias.f`, which calls f(alias) if there is no such column."""
     value_fields: set[str] = field(default_factory=set)
     """`f` in `(value).f`, which calls f(value)."""
     parameters: set[int] = field(default_factory=set)
 
-    identity: object = field(default_factory=object)
-    """Shared by statements that differ only in their literals."""
 
-    def with_text(self, sql: str) -> "Statement":
-        """For text that differs only in its literals. `tree` is not updated."""
-        return Statement(sql, *_ALL_BUT_TEXT(self))
-
-
-_ALL_BUT_TEXT = attrgetter(*(each.name for each in fields(Statement)[1:]))
-
-
-def parse(sql: str) -> Statement:
-    encoded = sql.encode()
-    if len(encoded) > MAX_STATEMENT_BYTES:
+def parse(sql: str, dialect: Dialect = NEWEST) -> Statement:
+    if len(sql.encode()) > MAX_STATEMENT_BYTES:
         raise Failure(
             Code.TOO_LARGE,
             f"The statement is longer than {MAX_STATEMENT_BYTES:,} bytes.",
@@ -72,39 +59,37 @@ def parse(sql: str) -> Statement:
     if sum(len(run) ** 2 for run in _SYMBOLS.findall(sql)) > _MAX_SYMBOLS**2:
         message = "The statement has thousands of operator characters in a row."
         raise Failure(Code.TOO_LARGE, message, "Pass such text in `params`.")
-    trees = _parse_all(sql)
-    if not trees:
-        raise invalid("The statement is empty.", "Send one SQL statement.")
-    if len(trees) > 1:
-        raise Failure(Code.READ_ONLY, f"This is {len(trees)} statements.", "Send one statement in each call.")
-    [tree] = trees
-    [(kind, body)] = tree["stmt"].items()
-    start = tree.get("stmt_location", 0)
-    end = start + tree.get("stmt_len", len(encoded))
-    statement = Statement(encoded[:start].decode().replace(";", " ") + encoded[start:end].decode(), kind, body)
-    _walk(statement, tree["stmt"])
+    text, tree = parse_one(sql, dialect)
+    [(kind, body)] = tree.items()
+    statement = Statement(text, kind, body, dialect)
+    _walk(statement, tree)
     return statement
 
 
-def _parse_all(sql: str) -> list[Json]:
-    usual_depth = sys.getrecursionlimit()
-    sys.setrecursionlimit(_MAX_TREE_DEPTH)
-    try:
-        trees: list[Json] = pgparse.parse(sql)
-    except pgparse.PGQueryError as error:
-        hint = "Fix the statement at that position. The dialect is PostgreSQL."
-        raise Failure(Code.SQL_ERROR, error.message[:500], hint, sqlstate="42601", position=error.position) from None
-    except UnicodeDecodeError:
-        raise invalid("An escape or name in the statement is not valid UTF-8.", "Fix it.") from None
-    except RecursionError:
-        raise Failure(
-            Code.TOO_LARGE,
-            "The statement is nested too deeply.",
-            "Use IN, VALUES or an array for long chains.",
-        ) from None
-    finally:
-        sys.setrecursionlimit(usual_depth)
-    return trees
+def fields_in(tree: Any) -> Iterator[tuple[str, Any]]:
+    """Every node type and field name in a tree, with its value."""
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict):
+            yield from node.items()
+            pending += node.values()
+        elif isinstance(node, list):
+            pending += node
+
+
+def option_values(options: list[Json]) -> dict[str, str]:
+    """Options such as EXPLAIN's and a view's, in small letters. One with no value is on."""
+    values = {}
+    for option in options:
+        [argument] = option["DefElem"].get("arg", {"": {"sval": "true"}}).values()
+        written = _strings(argument["names"])[-1] if "names" in argument else next(iter(argument.values()), 0)
+        values[option["DefElem"]["defname"]] = str(written).lower()
+    return values
+
+
+def is_on(value: str) -> bool:
+    return value.startswith(("t", "y", "on", "1"))
 
 
 def _walk(found: Statement, root: Json) -> None:
@@ -122,7 +107,7 @@ def _walk(found: Statement, root: Json) -> None:
         if "relname" in node:
             found.relations.add(Name(node.get("schemaname"), node["relname"]))
         elif "names" in node:
-            found.types.add(_name(node["names"]).name)
+            found.types.add(_name(node["names"]))
         for key, child in node.items():
             if key in _LEAVES or type(child) is int:
                 continue

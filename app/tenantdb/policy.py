@@ -1,27 +1,34 @@
 """Which functions and relations a statement may name, judged from the tenant's own catalog."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
 
 from app.core.codec import Json
+from app.tenantdb import confinement
 from app.tenantdb.guard import refusal
+from app.tenantdb.names import SYSTEM_SCHEMAS, Entry, Key, Known
 from app.tenantdb.parser import Name, Statement
-from app.tenantdb.row_security import HIDES_ALL_ROWS, READS_HIDDEN_TABLE, SAMPLES_GUARDED_ROWS, SKIPS_PARENTS_POLICIES
-
-Kind = Literal["function", "operator", "relation"]
-Key = tuple[Kind, str]
 
 # Volatile, but they change nothing that lasts. A tenant's own function of the same name gets no pass.
 _HARMLESS = re.compile(
-    r"random(_normal)?|normal_rand|st_generatepoints|array_(sample|shuffle)|clock_timestamp|timeofday|pg_sleep(_for|_until)?"
-    r"|gen_random_(uuid|bytes)|gen_salt|uuidv[47]|uuid_generate_v(1|1mc|4)|current_query"
+    r"random(_normal)?|array_(sample|shuffle)|clock_timestamp|timeofday|timezone|pg_sleep(_for|_until)?"
+    r"|gen_random_uuid|uuidv[47]|current_query|lo_get|pg_get_(wait_events|sequence_data|wal_replay_pause_state)"
     r"|pg_(relation|total_relation|table|indexes|database|tablespace)_size|pg_partition_(tree|ancestors)"
-    r"|pg_is_in_recovery|pg_is_wal_replay_paused|pg_current_wal(_insert|_flush)?_lsn|pg_last_\w+"
+    r"|pg_is_in_(recovery|backup)|pg_is_wal_replay_paused|pg_current_wal(_insert|_flush)?_lsn|pg_last_\w+|pg_control_\w+"
     r"|pg_(blocking|safe_snapshot_blocking)_pids|pg_lock_status|pg_sequence_last_value|pg_jit_available"
-    r"|pg_stat_get_xact_\w+|(txid|pg_xact)_status|pg_xact_commit_timestamp"
-    r"|pg_(database_)?collation_actual_version|pgp_(sym|pub)_encrypt\w*"
+    r"|pg_stat_get_(xact_\w+|io|backend_(io|wal)|recovery_prefetch)|(txid|pg_xact)_status|pg_xact_commit_timestamp\w*"
+    r"|pg_(database_)?collation_actual_version|pg_notification_queue_usage"
+    # contrib: tablefunc, pgcrypto, uuid-ossp, sslinfo, intagg and the ones that measure tables and the cache.
+    r"|normal_rand|gen_random_bytes|gen_salt|pgp_(sym|pub)_encrypt\w*|fips_mode|uuid_generate_v(1|1mc|4|7)|ssl_\w+"
+    r"|int_array_aggregate|pgstat(tuple(_approx)?|(gin|hash)?index)|pg_relpages|pg_freespace|pg_stat_statements_info"
+    r"|pg_visibility(_map(_summary)?)?|pg_buffercache_(summary|usage_counts)"
+    # PostGIS, with raster and topology.
+    r"|st_(generatepoints|collect|makeline|polygonize|cluster\w+|coverage\w+|symmetricdifference|union|as\w+)"
+    r"|st_(rotation|setvalue|setbandnodatavalue|simplify|srid)|geometry|postgis_\w*version|find(layer|topology)"
+    # TimescaleDB.
+    r"|time_bucket_gapfill|locf|interpolate|approximate_row_count|(hypertable|chunks)_\w*size"
+    r"|(hypertable|chunk)_(compression|columnstore)_stats"
 )
 _RUNS_SQL_TEXT = re.compile(
     r"crosstab\d?|connectby|xpath_table|ts_stat|(query|cursor|table|schema|database)_to_xml(schema|_and_xmlschema)?"
@@ -29,104 +36,56 @@ _RUNS_SQL_TEXT = re.compile(
 _SHOWS_OTHERS_SQL = re.compile(
     r"pg_stat_get_(backend_)?activity|pg_stat_activity|pg_stat_(statements|monitor)|pg_prepared_statements?|pg_cursors?"
 )
-_OID_TYPES = "reg(class|type|proc|procedure|namespace|role|oper|operator|config|dictionary|collation|typemod)"
-# These look objects up by OID or name, whatever the role may read. Any number can be coerced to pg_typeof's type.
-_SHOWS_DEFINITIONS = re.compile(
-    r"pg_(?!sleep|column_size$|size_|input_|backend_pid$)\w+|_pg_\w+|\w+_description|has_\w+_privilege"
-    rf"|(to_)?{_OID_TYPES}(in|out)?|format_type|oidvectortypes|row_security_active|acl\w+|makeaclitem"
-    r"|(record|array|enum|domain)_in"
-)
-# Their text is the name of whatever has that OID. The catalogs' row types have fields of these types.
-_SHOWS_NAMES = re.compile(rf"_*({_OID_TYPES}|aclitem|pg_(?!lsn$)\w+)")
-_SYSTEM_SCHEMAS = frozenset({"pg_catalog", "information_schema", "pg_toast"})
-
-LOOK_UP = f"""
-select json_build_array(kind, name, nspname, is_visible, function_name, flags, fewest, most) from (
-    select named.kind, named.name, named.namespace, p.proname as function_name,
-           named.namespace in (select oid from pg_namespace where nspname = any(current_schemas(true))) as is_visible,
-           p.pronargs - p.pronargdefaults as fewest, case when p.provariadic = 0 then p.pronargs end as most,
-           array_remove(array[
-               case when p.provolatile = 'v' or exists (
-                   select from pg_aggregate a join pg_proc step on step.oid in (a.aggtransfn, a.aggfinalfn)
-                   where a.aggfnoid = p.oid and step.provolatile = 'v') then 'volatile' end,
-               case when p.pronamespace = 'pg_catalog'::regnamespace or l.lanname = 'c' then 'compiled' end,
-               case when unary.oid is not null then 'takes_value' end,
-               case when unary.typtype in ('c', 'p', 'd') then 'takes_row' end], null) as flags
-    from (select 'function' as kind, proname as name, pronamespace as namespace, oid
-          from pg_proc where proname = any($1::name[])
-          union all
-          select 'operator', oprname, oprnamespace, oprcode from pg_operator
-          where oprname = any($2::name[]) and oid >= 16384) named
-    join pg_proc p on p.oid = named.oid
-    join pg_language l on l.oid = p.prolang
-    left join pg_type unary on unary.oid = p.proargtypes[0] and p.pronargs - p.pronargdefaults <= 1
-                           and unary.typname <> 'internal'
-    union all
-    select 'relation', relname, relnamespace, null, pg_table_is_visible(c.oid), 0, 0, array_remove(array[
-        case when not has_table_privilege('public', c.oid, 'select') then 'private' end,
-        case when {HIDES_ALL_ROWS} then 'all_rows_hidden' end,
-        case when {READS_HIDDEN_TABLE} then 'reads_hidden_table' end,
-        case when {SAMPLES_GUARDED_ROWS} then 'samples_guarded_rows' end,
-        case when {SKIPS_PARENTS_POLICIES} then 'skips_policies' end], null)
-    from pg_class c where relname = any($3::name[])
-) found join pg_namespace n on n.oid = namespace
-"""
-
-
-class Entry(NamedTuple):
-    """One catalog object that has a given name."""
-
-    schema: str
-    is_visible: bool
-    function: str
-    flags: Sequence[str]
-    fewest_arguments: int
-    most_arguments: int | None
-
-    def answers_to(self, name: Name) -> bool:
-        return self.schema == name.schema if name.schema else self.is_visible
-
-    def takes(self, arguments: int | None) -> bool:
-        if arguments is None:
-            return True
-        return self.fewest_arguments <= arguments and (self.most_arguments is None or arguments <= self.most_arguments)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Rules:
     allowed: frozenset[str]
     """Functions and views that an operator or a pack vouches for, as `name` or `schema.name`."""
-    is_confined: bool
+    schemas: tuple[str, ...]
+    """If any, the database is confined to these."""
+
+    def allows(self, schema: str, name: str) -> bool:
+        return name in self.allowed or f"{schema}.{name}" in self.allowed
 
 
 @dataclass(slots=True)
 class Verdict:
     emptied_tables: list[str] = field(default_factory=list)
+    without_operators: list[str] = field(default_factory=list)
     may_leave_state: bool = False
     """It calls a volatile function that is only allowed by name."""
 
     @property
     def notices(self) -> Json:
         """What a result has to say beside its rows."""
-        if not self.emptied_tables:
-            return {}
-        return {
-            "notice": f"Row-level security hides every row of {', '.join(sorted(self.emptied_tables))} from this "
-            "gateway's role, which has no policy. Do not conclude that there are none."
-        }
+        notices = []
+        if self.emptied_tables:
+            notices.append(
+                f"Row-level security hides every row of {', '.join(sorted(self.emptied_tables))} from this "
+                "gateway's role, which has no policy. Do not conclude that there are none."
+            )
+        if self.without_operators:
+            notices.append(
+                f"{', '.join(sorted(self.without_operators))} has a column of a type such as citext, whose operators "
+                "are off this role's search path. It is compared as plain text, so letter case counts."
+            )
+        return {"notice": " ".join(notices)} if notices else {}
 
 
-def names_in(statement: Statement) -> Iterator[Key]:
+def names_in(statement: Statement, rules: Rules) -> Iterator[Key]:
     yield from (("function", name.name) for name, _ in statement.calls)
     yield from (("function", name) for name in statement.row_fields | statement.value_fields)
     yield from (("operator", name) for _, name in statement.operators)
     yield from (("relation", name) for _, name in statement.relations)
+    if rules.schemas:
+        yield from (("type", name) for _, name in confinement.possible_types(statement))
 
 
-def judge(statement: Statement, catalog: Mapping[Key, Sequence[Entry]], rules: Rules) -> Verdict:
+def judge(statement: Statement, catalog: Known, rules: Rules) -> Verdict:
     verdict = Verdict()
     for written, entry in _possible_calls(statement, catalog):
-        if not rules.allowed.isdisjoint((entry.function, f"{entry.schema}.{entry.function}")):
+        if rules.allows(entry.schema, entry.function):
             verdict.may_leave_state |= "volatile" in entry.flags
         elif reason := _objection_to_call(entry, rules):
             raise refusal(
@@ -135,19 +94,25 @@ def judge(statement: Statement, catalog: Mapping[Key, Sequence[Entry]], rules: R
                 "function with `gatepost db allow-function`.",
             )
     for name in statement.relations:
-        for entry in catalog["relation", name.name]:
-            if entry.answers_to(name):
-                _check_relation(name, entry, rules)
-                if "all_rows_hidden" in entry.flags:
-                    verdict.emptied_tables.append(str(name))
-                if "reads_hidden_table" in entry.flags:
-                    verdict.emptied_tables.append(f"a table under {name}")
-    if rules.is_confined and (types := list(filter(_SHOWS_NAMES.fullmatch, statement.types))):
-        raise _confined(types[0])
+        entries = [entry for entry in catalog["relation", name.name] if entry.answers_to(name)]
+        if not any(rules.allows(entry.schema, name.name) for entry in entries):
+            if rules.schemas:
+                confinement.check_relation(name, entries, rules.schemas)
+            for entry in entries:
+                _check_relation(name, entry)
+        flags = {flag for entry in entries for flag in entry.flags}
+        if "all_rows_hidden" in flags:
+            verdict.emptied_tables.append(str(name))
+        if "reads_hidden_table" in flags:
+            verdict.emptied_tables.append(f"a table under {name}")
+        if "lacks_operators" in flags:
+            verdict.without_operators.append(str(name))
+    if rules.schemas:
+        confinement.check_types(statement, catalog, rules.schemas)
     return verdict
 
 
-def _possible_calls(statement: Statement, catalog: Mapping[Key, Sequence[Entry]]) -> Iterator[tuple[str, Entry]]:
+def _possible_calls(statement: Statement, catalog: Known) -> Iterator[tuple[str, Entry]]:
     """Overloads are not resolved by type: any function that the name and the number of arguments could mean counts."""
     for name, arguments in statement.calls:
         for entry in catalog["function", name.name]:
@@ -163,21 +128,19 @@ def _possible_calls(statement: Statement, catalog: Mapping[Key, Sequence[Entry]]
 
 
 def _objection_to_call(entry: Entry, rules: Rules) -> str | None:
-    if "compiled" in entry.flags:
+    if rules.schemas and confinement.could_reach_outside(entry, rules.schemas):
+        return "could show objects outside this database's schemas"
+    if "packaged" in entry.flags:
         if _RUNS_SQL_TEXT.fullmatch(entry.function):
             return "runs SQL that the guard cannot see"
         if _SHOWS_OTHERS_SQL.fullmatch(entry.function):
             return "shows other callers' SQL"
-        if rules.is_confined and entry.schema in _SYSTEM_SCHEMAS and _SHOWS_DEFINITIONS.fullmatch(entry.function):
-            return "could show objects outside this database's schemas"
         if _HARMLESS.fullmatch(entry.function):
             return None
     return "is marked volatile, so it may have side effects" if "volatile" in entry.flags else None
 
 
-def _check_relation(name: Name, entry: Entry, rules: Rules) -> None:
-    if not rules.allowed.isdisjoint((name.name, f"{entry.schema}.{name.name}")):
-        return
+def _check_relation(name: Name, entry: Entry) -> None:
     if _SHOWS_OTHERS_SQL.fullmatch(name.name):
         raise refusal(f"{name} shows other callers' SQL.", "Leave it out. pg_locks and pg_stat_user_tables work.")
     if "samples_guarded_rows" in entry.flags:
@@ -185,18 +148,8 @@ def _check_relation(name: Name, entry: Entry, rules: Rules) -> None:
         raise refusal(f"{name} would show values that row-level security hides.", hint)
     if "skips_policies" in entry.flags:
         raise refusal(f"Naming {name} would skip its parent's row-level security policies.", "Use the parent table.")
-    if entry.schema in _SYSTEM_SCHEMAS:
-        if rules.is_confined:
-            raise _confined(str(name))
-        if "private" in entry.flags:
-            raise refusal(
-                f"{name} is a catalog that only administrators may read.",
-                "Use a public view, such as pg_roles or pg_stats.",
-            )
-
-
-def _confined(name: str) -> Exception:
-    return refusal(
-        f"{name} could show objects outside the schemas that this database is confined to.",
-        "Use describe_schema.",
-    )
+    if entry.schema in SYSTEM_SCHEMAS and "private" in entry.flags:
+        raise refusal(
+            f"{name} is a catalog that only administrators may read.",
+            "Use a public view, such as pg_roles or pg_stats.",
+        )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from uuid import UUID
 
+from app.control.login import LOGIN_SECONDS
 from app.core.background import detach
 from app.core.errors import Code, Failure
 from app.core.model import Database, Tenant
@@ -55,7 +56,7 @@ class Pools:
         else:
             await self._wait_for_room(tenant, share)
         try:
-            return (None if fresh else self._reuse(share, target)) or await self._open(share, target)
+            return (None if fresh else self._reuse(share, target)) or await self._open(tenant, share, target)
         except BaseException:
             self._vacate(share)
             raise
@@ -118,15 +119,15 @@ class Pools:
         for at in reversed(range(len(share.idle))):
             if share.idle[at].target == target and share.idle[at].connection.is_reusable:
                 self.idle -= 1
-                return share.idle.pop(at).connection
+                return share.idle.pop(at).connection.resume()
         return None
 
-    async def _open(self, share: _Share, target: Target) -> Connection:
+    async def _open(self, tenant: Tenant, share: _Share, target: Target) -> Connection:
         while share.idle and share.busy + len(share.idle) > share.limit:
             await self._evict(share)
         while self.idle and self.busy + self.idle > self._max:
             await self._evict(min((each for each in self._shares.values() if each.idle), key=_worth_keeping))
-        return await connect(target.database, writes=target.writes)
+        return await connect(target.database, writes=target.writes, timeout=max(tenant.limits.timeout, LOGIN_SECONDS))
 
     async def _evict(self, share: _Share) -> None:
         self.idle -= 1

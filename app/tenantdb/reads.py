@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from app.core.model import Caller
 from app.tenantdb import transaction
 from app.tenantdb.connection import Connection, Step
-from app.tenantdb.errors import statement_failed
+from app.tenantdb.parameters import check_parameters, is_generic_plan
 from app.tenantdb.parser import Statement
 from app.tenantdb.policy import Rules, Verdict
 from app.tenantdb.results import Table
@@ -32,7 +32,7 @@ class Read(NamedTuple):
 
 async def read(source: Source, caller: Caller, request: Read) -> Table:
     """Up to one row more than `max_rows`, so that `Table.render` can tell whether there were more."""
-    transaction.check_parameter_count(request.statement, request.values)
+    check_parameters(request.statement, request.values)
     reply, verdict = await source.use(lambda connection: _run(source, connection, caller, request))
     table = await source.table(reply)
     table.extra |= verdict.notices
@@ -50,25 +50,26 @@ async def _run(source: Source, connection: Connection, caller: Caller, request: 
     values = await transaction.encode_parameters(source, connection, statement, request.values)
     sql, offset = _limited(statement, wanted)
     cleanup = transaction.DISCARD if verdict.may_leave_state else transaction.UNLOCK
-    steps = [
-        *await transaction.opening(source, connection, caller, transaction.BEGIN_READ),
-        Step(sql, values, reuse=request.reuse, is_wanted=True),
-        transaction.ROLLBACK,
-        cleanup,
-    ]
+    opening = await transaction.opening(source, connection, caller, transaction.BEGIN_READ)
+    step = Step(sql, values, reuse=request.reuse, is_wanted=True, is_reformatted=True)
+    ending, keep = [transaction.ROLLBACK, cleanup], keep_for(source, wanted)
     if verdict.may_leave_state and connection.is_dedicated:
         connection.retire_after_use = True
 
-    for is_last_try in (not request.reuse, True):
-        reply = await connection.exchange(steps, source.deadline, keep_for(source, wanted))
+    while True:
+        was_prepared = connection.has_prepared(sql)
+        if is_generic_plan(statement):
+            await connection.run(*opening, timeout=source.deadline)
+            reply = await connection.run_unbound(sql, source.deadline, keep)
+        else:
+            reply = await connection.exchange([*opening, step, *ending], source.deadline, keep)
+        if connection.status is not None and (reply.error or connection.status != b"I"):
+            await connection.exchange(ending, source.deadline)
         if reply.error is None:
             return reply, verdict
-        if connection.status is not None:
-            await connection.exchange([transaction.ROLLBACK, cleanup], source.deadline)
-        if is_last_try or not reply.error.sqlstate.startswith(_STALE_PLAN):
-            break
-    assert reply.error
-    raise statement_failed(reply.error, offset)
+        has_started = reply.description is not None
+        if has_started or not was_prepared or not reply.error.sqlstate.startswith(_STALE_PLAN):
+            raise source.failure(reply, offset)
 
 
 def _limited(statement: Statement, rows: int) -> tuple[str, int]:

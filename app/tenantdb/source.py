@@ -7,15 +7,16 @@ from uuid import UUID
 
 from app.core.call import Call
 from app.core.codec import Json
+from app.core.errors import Code, Failure
 from app.core.model import Database, Tenant
-from app.tenantdb import identity, policy, wire
+from app.tenantdb import identity, names, policy, wire
 from app.tenantdb.catalog import Catalog
 from app.tenantdb.connection import Connection
-from app.tenantdb.errors import ConnectionLost
+from app.tenantdb.dialect import NEWEST, Dialect, depends_on_dialect
+from app.tenantdb.errors import ConnectionLost, statement_failed
 from app.tenantdb.parser import Statement
 from app.tenantdb.pools import Pools, Target
 from app.tenantdb.results import Table
-from app.tenantdb.shapes import Shapes
 from app.tenantdb.values import Decoder, ListForm, decode_rows, decoders_for, encode_parameter
 
 T = TypeVar("T")
@@ -33,20 +34,19 @@ from pg_type t left join pg_type element on element.oid = t.typelem where t.oid 
 
 
 class Source:
-    def __init__(self, tenant: Tenant, database: Database, pools: Pools) -> None:
+    def __init__(self, tenant: Tenant, database: Database, sources: "Sources") -> None:
         self.tenant = tenant
         self.database = database
-        self.rules = policy.Rules(database.allowed_functions, is_confined=bool(database.schemas))
+        self.rules = policy.Rules(database.allowed_functions, database.schemas)
         self.catalog = Catalog(self.fetch_json, database.schemas)
-        self.shapes = Shapes()
         self.timeout_setting = str(max(1, round(tenant.limits.timeout * 1000)))
         self.last_used = time.monotonic()
         # PostgreSQL's own timeout should fire first, and leave the connection usable.
         self.deadline = tenant.limits.timeout + 1
-        self._pools = pools
+        self._sources = sources
+        self._pools = sources.pools
         self._targets = Target(database), Target(database, writes=True)
-        self._names: tuple[dict[policy.Key, list[policy.Entry]], ...] = ({}, {})
-        self._verdicts: dict[tuple[object, policy.Rules, bool], policy.Verdict] = {}
+        self._names: tuple[dict[names.Key, list[names.Entry]], ...] = ({}, {})
         self._names_expire = 0.0
         self._has_identity = False
         self._type_names: dict[int, str] = {}
@@ -54,15 +54,19 @@ class Source:
         self._headings: dict[bytes, tuple[list[Decoder], list[Json]]] = {}
         self._description_bytes = 0
 
+    def others(self) -> "list[Source]":
+        """The same tenant's other databases."""
+        return [self._sources.get(self.tenant, each.name) for each in self.tenant.databases if each != self.database]
+
     async def use(self, work: Callable[[Connection], Awaitable[T]], *, writes: bool = False) -> T:
-        """Lend a connection. A pooled one may have died unnoticed, so `work` gets a second, new one."""
+        """Lend a connection. If it had died in the pool, nothing has started, and `work` gets a new one."""
         target, fresh = self._targets[writes], False
         while True:
             connection = await self._pools.acquire(self.tenant, target, fresh=fresh)
             try:
                 return await work(connection)
-            except ConnectionLost:
-                if fresh:
+            except ConnectionLost as lost:
+                if not lost.was_idle:
                     raise
                 fresh = True
             finally:
@@ -71,16 +75,26 @@ class Source:
     async def fetch_json(self, sql: str, *values: Any) -> list[Any]:
         return await self.use(lambda connection: self._fetch_json(connection, sql, values))
 
+    async def dialect_for(self, sql: str, *, writes: bool = False) -> Dialect:
+        """Most text reads the same on every server, and needs no connection to tell."""
+
+        async def dialect_of(connection: Connection) -> Dialect:
+            return connection.dialect
+
+        return await self.use(dialect_of, writes=writes) if depends_on_dialect(sql) else NEWEST
+
     async def judge(
         self, connection: Connection, statement: Statement, rules: policy.Rules, *, writes: bool = False
     ) -> policy.Verdict:
+        if statement.dialect != connection.dialect and depends_on_dialect(statement.sql):
+            raise Failure(
+                Code.DATABASE_UNAVAILABLE, "The server's version or settings have just changed.", "Try again."
+            )
         if time.monotonic() > self._names_expire:
             self.forget_names()
-        if verdict := self._verdicts.get(case := (statement.identity, rules, writes)):
-            return verdict
-        known, verdicts = self._names[writes], self._verdicts
+        known = self._names[writes]
         # A function that was not there a moment ago may be there now.
-        unknown = {key for key in policy.names_in(statement) if key not in known}
+        unknown = {key for key in policy.names_in(statement, rules) if key not in known}
         unknown.update(
             ("function", name.name)
             for name, arguments in statement.calls
@@ -89,19 +103,20 @@ class Source:
             )
         )
         if unknown:
-            kinds = ("function", "operator", "relation")
-            wanted = [[name for kind, name in unknown if kind == each] for each in kinds]
-            found: dict[policy.Key, list[policy.Entry]] = {key: [] for key in unknown}
-            for kind, name, *entry in await self._fetch_json(connection, policy.LOOK_UP, wanted):
-                found.setdefault((kind, name), []).append(policy.Entry(*entry))
+            wanted = [[name for kind, name in unknown if kind == each] for each in names.KINDS]
+            found: dict[names.Key, list[names.Entry]] = {key: [] for key in unknown}
+            look_up = names.look_up(is_confined=bool(rules.schemas))
+            for kind, name, *entry in await self._fetch_json(connection, look_up, wanted):
+                found.setdefault((kind, name), []).append(names.Entry(*entry))
             known.update(found)
-        verdict = policy.judge(statement, known, rules)
-        if not unknown:
-            verdicts[case] = verdict
-        return verdict
+        return policy.judge(statement, known, rules)
+
+    def failure(self, reply: wire.Reply, offset: int = 0) -> Failure:
+        """For a caller's statement, which ran under the tenant's time limit."""
+        return statement_failed(reply, offset=offset, time_limit=self.tenant.limits.timeout)
 
     def forget_names(self) -> None:
-        self._names, self._verdicts = ({}, {}), {}
+        self._names = ({}, {})
         self._has_identity = False
         self._names_expire = time.monotonic() + NAME_SECONDS
 
@@ -141,14 +156,14 @@ class Source:
 
 class Sources:
     def __init__(self, pools: Pools) -> None:
-        self._pools = pools
+        self.pools = pools
         self._sources: dict[tuple[UUID, str], Source] = {}
 
     def get(self, tenant: Tenant, name: str | None) -> Source:
         database = tenant.database(name)
         source = self._sources.get((tenant.id, database.name))
         if source is None or source.tenant is not tenant:
-            source = self._sources[tenant.id, database.name] = Source(tenant, database, self._pools)
+            source = self._sources[tenant.id, database.name] = Source(tenant, database, self)
         source.last_used = time.monotonic()
         return source
 
@@ -160,4 +175,4 @@ class Sources:
     async def sweep(self) -> None:
         cutoff = time.monotonic() - _UNUSED_SECONDS
         self._sources = {key: source for key, source in self._sources.items() if source.last_used > cutoff}
-        await self._pools.close_idle()
+        await self.pools.close_idle()

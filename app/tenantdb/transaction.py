@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from app.core.errors import invalid
 from app.core.model import Caller
-from app.core.text import counted
 from app.tenantdb import identity
 from app.tenantdb.connection import Connection, Step, set_config
 from app.tenantdb.errors import statement_failed
@@ -18,26 +16,15 @@ ROLLBACK = Step("rollback", reuse=True)
 # A tenant's own view or function can take a lock that outlives the rollback.
 UNLOCK = Step("select pg_catalog.pg_advisory_unlock_all()", reuse=True)
 DISCARD = Step("discard all")
-_MAX_PARAMETERS = 65_535
 _SET_TWO = set_config(2, is_local=True)
 
 
 async def opening(source: Source, connection: Connection, caller: Caller, begin: Step) -> list[Step]:
     settings = ("statement_timeout", source.timeout_setting, "application_name", f"gatepost {caller.actor}")
-    steps = [begin, *connection.pinned(), Step(_SET_TWO, settings, reuse=True)]
+    steps = [begin, *connection.pinned, Step(_SET_TWO, settings, reuse=True)]
     if (key := source.database.identity_key) and await source.has_identity(connection):
         steps.append(Step(identity.ENTER, (caller.actor, identity.proof(key, caller.actor)), reuse=True))
     return steps
-
-
-def check_parameter_count(statement: Statement, values: Sequence[Any]) -> None:
-    if len(values) > _MAX_PARAMETERS:
-        raise invalid(f"PostgreSQL takes at most {_MAX_PARAMETERS:,} parameters.", "Pass a list, as in = any($1).")
-    if (needed := max(statement.parameters, default=0)) != len(values):
-        raise invalid(
-            f"The statement takes {counted(needed, 'parameter')}, and the call gave {len(values)}.",
-            "Give `params` one value for each of $1, $2...",
-        )
 
 
 async def encode_parameters(
@@ -48,6 +35,6 @@ async def encode_parameters(
     # Only PostgreSQL knows whether a list is meant as an array or as JSON.
     described = await connection.describe(statement.sql, source.deadline)
     if described.error:
-        raise statement_failed(described.error)
+        raise statement_failed(described)
     forms = await source.list_forms(connection, described.parameter_types)
     return [encode_parameter(*pair) for pair in zip(values, forms, strict=True)]

@@ -5,7 +5,7 @@ sends a transaction in one round trip, and drops what is over the limit as it st
 """
 
 import struct
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,8 +20,8 @@ _SKIMMED_ROW_BYTES = 2_000_000
 # Past this much unwanted output it is cheaper to open a new connection than to read on.
 _MAX_DISCARDED_BYTES = 8_000_000
 
-# Parse, bind and command complete, and the rows of the steps around the wanted one.
-_SKIPPED = frozenset({b"1", b"2", b"C", b"D"})
+# Parse, bind, close and command complete, and the rows of the steps around the wanted one.
+_SKIPPED = frozenset({b"1", b"2", b"3", b"C", b"D"})
 
 
 def _message(kind: bytes, body: bytes) -> bytes:
@@ -29,23 +29,50 @@ def _message(kind: bytes, body: bytes) -> bytes:
 
 
 SYNC = _message(b"S", b"")
-EXECUTE = _message(b"E", b"\0" + _INT.pack(0))
-DESCRIBE_PORTAL = _message(b"D", b"P\0")
 DESCRIBE_STATEMENT = _message(b"D", b"S\0")
+TLS_REQUEST = struct.pack("!IHH", 8, 1234, 5679)
+TERMINATE = _message(b"X", b"")
+# Closes a portal that does not exist, and asks for the reply at once.
+PING = _message(b"C", b"Pping\0") + _message(b"H", b"")
+
+
+def startup(parameters: Mapping[str, str]) -> bytes:
+    body = b"\0\3\0\0%b\0" % "".join(f"{name}\0{value}\0" for name, value in parameters.items()).encode()
+    return _INT.pack(len(body) + 4) + body
+
+
+def password(body: bytes) -> bytes:
+    return _message(b"p", body)
+
+
+def cancel_request(key: bytes) -> bytes:
+    return struct.pack("!IHH", len(key) + 8, 1234, 5678) + key
 
 
 def parse(sql: str, name: bytes = b"") -> bytes:
     return _message(b"P", b"%b\0%b\0\0\0" % (name, sql.encode()))
 
 
+def query(sql: str) -> bytes:
+    return _message(b"Q", sql.encode() + b"\0")
+
+
 def close(name: bytes) -> bytes:
     return _message(b"C", b"S%b\0" % name)
 
 
-def bind(name: bytes, values: Sequence[str | None]) -> bytes:
+def bind(name: bytes, values: Sequence[str | None] = (), portal: bytes = b"") -> bytes:
     """Parameters and results both travel as text."""
     cells = b"".join([NULL if value is None else _cell(value.encode()) for value in values])
-    return _message(b"B", b"\0%b\0\0\0%b%b\0\0" % (name, _SHORT.pack(len(values)), cells))
+    return _message(b"B", b"%b\0%b\0\0\0%b%b\0\0" % (portal, name, _SHORT.pack(len(values)), cells))
+
+
+def describe(portal: bytes = b"") -> bytes:
+    return _message(b"D", b"P%b\0" % portal)
+
+
+def execute(portal: bytes = b"") -> bytes:
+    return _message(b"E", b"%b\0\0\0\0\0" % portal)
 
 
 def _cell(data: bytes) -> bytes:
@@ -90,6 +117,7 @@ class Reply:
     error: ServerError | None = None
     status: bytes | None = None
     """I(dle), in a T(ransaction) or in a failed one (E). None if the reply was not read to its end."""
+    seconds: float = 0
 
 
 def columns(description: bytes) -> list[Column]:
@@ -179,7 +207,7 @@ def read_reply(reply: Reply, keep: Keep) -> Generator[None, bytes, None]:
             reply.status = body
             return
         elif kind == b"E":
-            reply.error = _server_error(body)
+            reply.error = server_error(body)
             if reply.error.is_fatal:
                 return
         elif kind == b"t":
@@ -204,7 +232,7 @@ def _skim_row(stream: _Stream, reply: Reply, size: int) -> Generator[None, bytes
     reply.rows.append(b"".join(cells))
 
 
-def _server_error(body: bytes) -> ServerError:
+def server_error(body: bytes) -> ServerError:
     fields = {part[:1]: part[1:2000].decode(errors="replace") for part in body.split(b"\0")}
     return ServerError(
         sqlstate=fields.get(b"C", "XX000"),
@@ -213,5 +241,6 @@ def _server_error(body: bytes) -> ServerError:
         hint=fields.get(b"H"),
         position=int(fields[b"P"]) if fields.get(b"P") else None,
         context=fields.get(b"W", ""),
-        is_fatal=fields.get(b"V") in {"FATAL", "PANIC"},
+        # PgBouncer sends only the severity that a server may translate.
+        is_fatal=fields.get(b"V", fields.get(b"S")) in {"FATAL", "PANIC"},
     )

@@ -12,14 +12,15 @@ from app.core.errors import Code, Failure
 from app.core.text import counted
 from app.tenantdb import transaction
 from app.tenantdb.connection import Connection, Step
-from app.tenantdb.errors import statement_failed
+from app.tenantdb.errors import ConnectionLost
 from app.tenantdb.guard import DATA_CHANGES
+from app.tenantdb.parameters import check_parameters
 from app.tenantdb.parser import Statement
 from app.tenantdb.policy import Rules
 from app.tenantdb.reads import keep_for
 from app.tenantdb.source import Source
 from app.tenantdb.wire import Reply
-from app.tenantdb.write_guard import write_rules
+from app.tenantdb.write_guard import VIEW_OPTIONS, check_view_replacement, write_rules
 
 T = TypeVar("T")
 
@@ -36,7 +37,8 @@ _CHECK_DEFERRED = Step("set constraints all immediate")
 _END = (transaction.ROLLBACK, transaction.DISCARD)
 # After a crash, a transaction id that never reached the log is given out again. A crash also resets the
 # statistics, so an unchanged epoch shows that the id still means our transaction.
-_EPOCH = "concat(pg_postmaster_start_time(), (select stats_reset from pg_stat_bgwriter))"
+_EPOCH = """concat_ws('/', extract(epoch from pg_postmaster_start_time()),
+    (select extract(epoch from stats_reset) from pg_stat_bgwriter))"""
 _MARKER = f"select to_json(pg_current_xact_id() || ' ' || {_EPOCH})"
 _STATUS = f"select json_build_array(pg_xact_status($1::xid8), {_EPOCH})"
 
@@ -48,7 +50,7 @@ class SqlChange(Change):
         database = source.database
         if not source.tenant.can_write(database):
             raise Failure(Code.FORBIDDEN, f"Database {database.name} takes no writes.", "Name one that does.")
-        transaction.check_parameter_count(statement, values)
+        check_parameters(statement, values)
         self._call = call
         self._source = source
         self._statement = statement
@@ -68,7 +70,7 @@ class SqlChange(Change):
             *opening, step = await self._steps(connection, transaction.BEGIN_READ)
             if self._statement.kind not in DATA_CHANGES:
                 return ""
-            steps = [*opening, step._replace(sql=_EXPLAIN + step.sql), *_END]
+            steps = [*opening, step._replace(sql=_EXPLAIN + step.sql, is_reformatted=False), *_END]
             reply = await self._exchange(connection, steps, offset=len(_EXPLAIN))
             return "\n".join(line for (line,) in (await self._source.table(reply, connection)).rows)
 
@@ -82,7 +84,17 @@ class SqlChange(Change):
 
     async def commit(self, expected_rows: int, before_commit: BeforeCommit) -> Json:
         async def run_and_commit(connection: Connection) -> Json:
-            reply = await self._exchange(connection, [*await self._steps(connection, _BEGIN), _CHECK_DEFERRED])
+            steps = [*await self._steps(connection, _BEGIN), _CHECK_DEFERRED]
+            try:
+                return await commit_if_as_previewed(connection, await self._exchange(connection, steps))
+            except ConnectionLost as lost:
+                if lost.was_idle:
+                    raise
+                # Somebody may have stopped it on purpose, so no repeat of this confirmation may start it again.
+                hint = "Ask the person whether to try again. That takes a new preview: call without `confirm`."
+                raise Failure(Code.CONFIRMATION_INVALID, f"{lost.message} The write was rolled back.", hint) from None
+
+        async def commit_if_as_previewed(connection: Connection, reply: Reply) -> Json:
             result = await self._result(reply, connection)
             if result["rows_affected"] != expected_rows:
                 await connection.exchange(_END, self._source.deadline)
@@ -125,14 +137,20 @@ class SqlChange(Change):
         self._notices = (await source.judge(connection, self._statement, self._rules, writes=True)).notices
         values = await transaction.encode_parameters(source, connection, self._statement, self._values)
         opening = await transaction.opening(source, connection, self._call.caller, begin)
-        return [*opening, _BRIEF_LOCKS, Step(self._statement.sql, values, is_wanted=True)]
+        tree = self._statement.tree
+        if self._statement.kind == "ViewStmt" and tree.get("replace"):
+            view = tree["view"].get("schemaname"), tree["view"]["relname"]
+            for options in await connection.fetch_json(VIEW_OPTIONS, view, timeout=source.deadline):
+                check_view_replacement(self._statement, options)
+        step = Step(self._statement.sql, values, is_wanted=True, is_reformatted="returningClause" in tree)
+        return [*opening, _BRIEF_LOCKS, step]
 
     async def _exchange(self, connection: Connection, steps: Sequence[Step], offset: int = 0) -> Reply:
         keep = keep_for(self._source, RETURNED_ROWS + 1, read_to_end=True)
         reply = await connection.exchange(steps, self._source.deadline, keep)
         if reply.error:
             await connection.exchange(_END, self._source.deadline)
-            raise statement_failed(reply.error, offset)
+            raise self._source.failure(reply, offset)
         return reply
 
     async def _send_commit(self, connection: Connection) -> None:
@@ -144,7 +162,7 @@ class SqlChange(Change):
         if reply.error:
             connection.retire_after_use = True
             if reply.tag != "COMMIT":
-                raise statement_failed(reply.error)
+                raise self._source.failure(reply)
 
     async def _result(self, reply: Reply, connection: Connection | None = None) -> Json:
         count = reply.tag.rpartition(" ")[2]

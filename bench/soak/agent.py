@@ -17,7 +17,7 @@ from bench.operated import Contents
 from bench.soak.ledger import Ledger
 
 _ITEMS = 1000
-_OUTAGES = frozenset({"database_unavailable", "outcome_unknown", "lost during COMMIT"})
+_OUTAGES = frozenset({"database_unavailable", "outcome_unknown", "was rolled back"})
 
 
 def contents(tenant: str) -> Contents:

@@ -1,14 +1,12 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 
-import asyncpg
 import pytest
 
 from app.core.dsn import parse_dsn
 from app.core.errors import Failure
 from app.core.model import Database
-from app.tenantdb import registration
-from tests.support.tools import run
+from tests.support.provisioning import as_reader, provision, provision_again
 
 TABLES = """
 create table person as select 'ann' as name, '078-05' as ssn;
@@ -24,8 +22,7 @@ def superuser(cluster):
 
 @pytest.fixture
 def admin(superuser):
-    """Like a managed database's default login: it owns the data and makes roles, and is no superuser."""
-    admin = superuser.new_role(f"alter database {superuser.name} owner to {{role}}", "createrole createdb")
+    admin = superuser.new_owner()
     admin.execute(f"revoke all on database {admin.name} from public; {TABLES}")
     return admin
 
@@ -33,26 +30,6 @@ def admin(superuser):
 @pytest.fixture
 def tenant(deployment):
     return deployment.tenant()
-
-
-def provision(tenant, admin, *schemas, hide=(), write_url=None):
-    return tenant.add_database(Database("main", admin.url, write_url, schemas), provision=True, hide=hide)[0]
-
-
-def as_reader(tenant, statement):
-    """Straight to PostgreSQL, so that only the role's privileges stand in the way."""
-
-    async def fetch(url):
-        connection = await asyncpg.connect(url)
-        try:
-            return await connection.fetchval(statement)
-        finally:
-            await connection.close()
-
-    try:
-        return run(fetch(tenant.snapshot().databases[0].url))
-    except asyncpg.InsufficientPrivilegeError:
-        return "denied"
 
 
 def roles_of(tenant, superuser):
@@ -100,13 +77,67 @@ def test_tenants_that_would_share_tables_are_warned(deployment, tenant, admin):
     assert f"also serve {tenant.name}/main." in warning
 
 
-def test_provisioning_again_does_not_forget_a_hidden_column(tenant, admin):
-    provision(tenant, admin, hide=["person.ssn"])
-    again = partial(registration.save, tenant.control, tenant.snapshot(), Database("main", admin.url), provision=True)
-    with pytest.raises(Failure, match=r"Add --hide person\.ssn\."):
-        run(again())
-    run(again(hide=["person.ssn"]))
-    assert as_reader(tenant, "select ssn from person") == "denied"
+@pytest.mark.parametrize("owns_one_table", [False, True])
+def test_an_admin_who_cannot_grant_changes_nothing_and_learns_the_fix(tenant, superuser, admin, owns_one_table):
+    weak = superuser.new_role(
+        f"""grant connect on database {admin.name} to {{role}} with grant option;
+            grant usage on schema public to {{role}} with grant option""",
+        "createrole",
+    )
+    if owns_one_table:
+        superuser.execute(f"create table own (); alter table own owner to {weak.user}")
+    with pytest.raises(Failure, match=f"GRANT {admin.user} TO {weak.user}") as refusal:
+        provision(tenant, weak)
+    assert (roles_of(tenant, superuser), tenant.snapshot().databases) == ([], ())
+    superuser.execute(refusal.value.hint.partition("\n")[2])
+    provision(tenant, weak)
+    assert tenant.caller().rows('select name, id from person, "Sales Team".lead') == [["ann", 1]]
+
+
+def test_a_weak_admin_does_not_replace_a_working_reader(tenant, superuser, admin):
+    provision(tenant, admin)
+    before = tenant.snapshot().databases
+    with pytest.raises(Failure, match="GRANT"):
+        provision_again(tenant, superuser.new_role(f"grant connect on database {admin.name} to {{role}}", "createrole"))
+    assert (tenant.snapshot().databases, as_reader(tenant, "select name from person")) == (before, "ann")
+
+
+def test_provisioning_again_fails_no_call_and_keeps_what_was_added_by_hand(deployment, tenant, superuser, admin):
+    provision(tenant, admin)
+    admin.execute(deployment.cli("db", "identity-sql", tenant.name).stdout)
+    [(role,)], caller = roles_of(tenant, superuser), tenant.caller("ann")
+    superuser.execute(f"create table theirs as select 1; grant select on theirs to {role}")
+    with ThreadPoolExecutor() as threads:
+        again = threads.submit(provision_again, tenant, admin, hide=["person.ssn"])
+        for is_last in iter(again.done, None):
+            assert caller.rows("select gatepost.actor(), name from person, theirs") == [["ann", "ann"]]
+            if is_last:
+                break
+        again.result()
+    assert roles_of(tenant, superuser) == [(role,)]
+
+
+def test_a_reader_in_place_of_ones_own_role_is_known_to_actor(deployment, tenant, admin):
+    own, next_own = (admin.new_role(f"grant connect on database {admin.name} to {{role}}") for _ in range(2))
+    tenant.add_database(Database("main", own.url))
+    admin.execute(deployment.cli("db", "identity-sql", tenant.name).stdout)
+    provision_again(tenant, admin)
+    assert tenant.caller("ann").rows("select gatepost.actor(), name from person") == [["ann", "ann"]]
+    assert "does not know this role" in deployment.cli("db", "set", tenant.name, "main", "--url", next_own.url).stderr
+
+
+def test_provisioning_again_repairs_a_login_and_follows_the_schemas(tenant, superuser, admin):
+    provision(tenant, admin)
+    superuser.execute(f"alter role {roles_of(tenant, superuser)[0][0]} nologin password 'changed'")
+    for schema, other in (("public", '"Sales Team"'), ('"Sales Team"', "public")):
+        provision_again(tenant, admin, schemas=(schema.strip('"'),))
+        name = f"made_{len(schema)}"
+        admin.execute(f"create table {schema}.{name} as select 1; create table {other}.{name} as select 2")
+        assert (as_reader(tenant, f"table {schema}.{name}"), as_reader(tenant, f"table {other}.{name}")) == (
+            1,
+            "denied",
+        )
+    assert as_reader(tenant, "table public.person") == "denied"
 
 
 def test_a_hidden_column_is_hidden_in_views_too(tenant, admin):

@@ -6,7 +6,7 @@ import pytest
 from app.core.dsn import parse_dsn
 from app.core.errors import Failure
 from app.core.model import Database
-from tests.support.postgres import PASSWORD
+from tests.support.postgres import PASSWORD, Cluster
 from tests.support.tools import free_port
 
 
@@ -84,3 +84,16 @@ def test_neither_tokens_nor_connection_strings_are_stored_readably(deployment):
     for secret in (token, reader.password, reader.dbname):
         assert secret not in stored
         assert secret.encode().hex() not in stored
+
+
+def test_a_copy_of_a_server_is_another_server_and_a_standby_is_not(deployment, tenant):
+    with Cluster() as original:
+        reader = original.database("create table t ()").new_role("grant select on t to {role}")
+        deployment.tenant().add_database(Database("main", reader.url))
+        with original.copy(standby=True) as standby:
+            assert_refused(tenant, reader.on(standby).url, "already uses")
+        with original.copy() as restored:
+            [report] = tenant.add_database(Database("main", reader.on(restored).url))
+            assert report.warnings == []
+            assert_refused(deployment.tenant(), reader.on(restored).url, f"Tenant {tenant.name} already uses")
+            deployment.cli("db", "identity-sql", tenant.name)

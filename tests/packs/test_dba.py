@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import asyncpg
 import pytest
@@ -67,11 +68,15 @@ def test_slow_queries_hold_no_literals_and_no_other_database(deployment):
         reader = database.new_role("grant pg_read_all_stats to {role}")
         cluster.database("select 1 as elsewhere")
         database.execute("select 'hush' as here /* hush */; comment on schema public is 'hush'")
+        database.execute("select 1 as listed where 1 in (1, 2, 3) order by 1")
+        database.execute("select 1 as one, 2 as two, 3 /* hush */ as three")
         tenant = deployment.tenant()
         tenant.add_database(Database("main", reader.url))
         add_pack(tenant, "dba")
         shown = str(tenant.caller().call("dba_slow_queries", limit=500)["rows"])
     assert "select $1 as here" in shown
+    assert re.search(r"as listed where [^']* order by 1'", shown)
+    assert "as two, $3  ...[cut]'" in shown
     assert "hush" not in shown
     assert "elsewhere" not in shown
 

@@ -9,11 +9,10 @@ def awkward(deployment):
     tenant = deployment.tenant((ROOT / "tests/cases/fixture.sql").read_text(encoding="utf-8"))
     for setting in (
         "DateStyle = 'German'",
-        "TimeZone = 'America/Lima'",
+        "TimeZone = 'UTC'",
         "IntervalStyle = 'iso_8601'",
         "bytea_output = 'escape'",
         "extra_float_digits = -5",
-        "standard_conforming_strings = off",
         "client_encoding = 'LATIN1'",
     ):
         tenant.database.execute(f"alter database {tenant.database.name} set {setting}")

@@ -1,5 +1,4 @@
 import shutil
-import subprocess
 from dataclasses import replace
 
 import pytest
@@ -8,20 +7,12 @@ from app.core.errors import Failure
 from app.core.model import Database
 from tests.support import gate
 from tests.support.pgbouncer import pooled
-from tests.support.postgres import AS_UNPRIVILEGED, PASSWORD, Cluster, unprivileged_folder
+from tests.support.postgres import PASSWORD, Cluster, self_signed, unprivileged_folder
 from tests.support.relay import relayed
 from tests.support.streams import Peer
-from tests.support.tools import require
 
 STARTUP = b"\0\3\0\0"
 USES_TLS = "select ssl from pg_stat_ssl where pid = pg_backend_pid()"
-
-
-def self_signed(folder, name):
-    options = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -addext subjectAltName=IP:127.0.0.1"
-    command = [require("openssl"), *options.split(), "-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", name]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True, **AS_UNPRIVILEGED)
-    return folder / name
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +111,7 @@ def test_reads_through_pgbouncer(deployment, cluster):
         tenant.add_database(Database("main", bounced.url))
         caller = tenant.caller()
         for _ in range(2):
-            assert caller.rows("select to_timestamp(0), $1::int[]", [1]) == [["1970-01-01 00:00:00+00", "{1}"]]
+            assert caller.rows("select to_timestamp(0), $1::int[]", [1]) == [["1970-01-01 09:00:00+09", "{1}"]]
             assert caller.fail("query", statement="select 1 / 0")["sqlstate"] == "22012"
             assert caller.call("query", statement="select repeat('x', 3000000) from generate_series(1, 9)")["truncated"]
             assert "gate" in caller.call("describe_schema")

@@ -17,7 +17,8 @@ TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1
 @pytest.mark.parametrize(
     ("text", "differences"),
     [
-        (f"{URL}?sslmode=require&channel_binding=require", {"sslmode": "require"}),
+        (f"{URL}?sslmode=require&channel_binding=require", {"sslmode": "require", "channel_binding": "require"}),
+        (f"{URL}?channel_binding=prefer&gssencmode=disable&TimeZone=Asia/Tokyo", {"timezone": "Asia/Tokyo"}),
         (f"psql '{URL}?options=endpoint%3Dep-1'", {"options": "endpoint=ep-1"}),
         (
             "postgres://app.ref:pw@db.example.com:6543/shop?pgbouncer=true&connection_limit=1&supa=base-pooler.x",
@@ -61,6 +62,8 @@ def test_a_connection_string_as_people_paste_it(text, differences):
         ("postgresql://app:hunter2@a,b/db", "malformed"),
         ("postgresql://app:x@host/db?sslmode=hunter2", "sslmode"),
         ("postgresql://app:x@host/db?hunter2=1", "option"),
+        ("postgresql://app:hunter2@host/db?gssencmode=require", "GSSAPI"),
+        ("postgresql://app:x@host/db?channel_binding=hunter2", "channel_binding"),
         ("user=app password=a hunter2", "neither"),
         ("psql -W hunter2 -h", "neither"),
         ("postgresql://:hunter2@host/db", "no user"),
@@ -117,7 +120,7 @@ def test_a_socket_folder_with_a_tilde_reads_back():
     [
         ("db.example.com/app", True),
         ("db.example.com/app?sslmode=disable", True),
-        ("db.example.com/app?sslmode=require&channel_binding=require", True),
+        ("db.example.com/app?sslmode=require&channel_binding=require", False),
         ("db.example.com/app?sslmode=verify-ca", True),
         ("db.example.com/app?sslmode=prefer&sslrootcert=/certs/ca.pem", True),
         ("db.example.com/app?sslmode=require&sslrootcert=/certs/ca.pem", False),
@@ -128,3 +131,22 @@ def test_a_socket_folder_with_a_tilde_reads_back():
 )
 def test_a_remote_server_that_is_not_verified_gets_a_warning(location, is_warned):
     assert bool(tls_warnings(parse_dsn(f"postgresql://app:pw@{location}"))) == is_warned
+
+
+@pytest.mark.parametrize(
+    ("location", "mode"),
+    [
+        ("db.example.com/app", "verify-full"),
+        ("db.example.com/app?ssl=true", "verify-full"),
+        ("db.example.com/app?sslrootcert=/certs/ca.pem", "verify-full"),
+        ("db.example.com/app?sslmode=require", "require"),
+        ("db.example.com/app?sslmode=prefer", "prefer"),
+        ("db.example.com/app?ssl=false", "disable"),
+        ("LocalHost/app", "prefer"),
+        ("/app?host=/run/postgresql", "prefer"),
+    ],
+)
+def test_a_remote_server_is_verified_unless_the_text_chooses_less(location, mode):
+    dsn = parse_dsn(f"postgresql://app:pw@{location}", verify_remote=True)
+    assert dsn.sslmode == mode
+    assert parse_dsn(dsn.url, verify_remote=True) == dsn

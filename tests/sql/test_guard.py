@@ -165,6 +165,14 @@ def test_a_function_is_judged_as_soon_as_it_exists(tenant, reader):
     assert reader.fail("query", statement="select newcomer()")["error"] == "read_only"
 
 
+def test_a_verdict_ends_when_the_function_changes(deployment):
+    tenant = deployment.tenant("create function f(n int) returns int stable return n")
+    caller = tenant.caller()
+    assert [caller.rows(f"select f({n})") for n in range(3)] == [[[0]], [[1]], [[2]]]
+    tenant.database.execute("alter function f volatile")
+    eventually(lambda: caller.attempt("query", statement="select f(3)").get("error") == "read_only", 3)
+
+
 WRITES = [
     "create table t ( a int default 1 references u , check ( a > 0 ) ) partition by list ( a )",
     "alter table t add column b text , drop constraint c",

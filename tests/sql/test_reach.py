@@ -12,6 +12,10 @@ create schema acme; create schema globex;
 create type acme.job_description as enum ('cook');
 create table acme.orders (id int); insert into acme.orders values (1);
 create table globex.mergers (target text); comment on table globex.mergers is 'hush';
+create extension citext schema globex; create table globex.shadowed ();
+create function globex.targets() returns setof text stable security definer language sql as 'table globex.mergers';
+create domain acme.reference as regclass; create table acme.changes (source regclass);
+create function acme.first_table() returns regclass stable language sql as 'select null::regclass';
 """
 PEOPLE = """
 create table people (id int primary key, name text, ssn text unique check (ssn <> ''));
@@ -35,9 +39,11 @@ def confined(deployment, cluster):
 def test_a_confined_database_works_within_its_schemas(confined):
     caller = confined.caller()
     assert caller.rows("select id, 'cook'::job_description, pg_column_size(id) from orders") == [[1, "cook", 4]]
-    assert caller.call("describe_schema").splitlines()[1:] == ["orders: id integer"]
-    assert caller.fail("query", statement="table globex.mergers")["sqlstate"] == "42501"
-    assert "globex" not in caller.fail("query", statement="table mergers")["hint"]
+    assert caller.call("describe_schema").splitlines()[1:] == ["changes: source regclass", "orders: id integer"]
+    assert caller.rows("with shadowed as (select to_tsvector('english', 'cats'), 'a'::citext = 'A') table shadowed")
+    for name in ("globex.mergers", "mergers", "globex.absent"):
+        assert caller.fail("query", statement=f"table {name}")["sqlstate"] == "42501"
+    assert "globex" not in caller.fail("query", statement="table merger")["hint"]
 
 
 def test_a_confined_database_cannot_look_at_its_neighbours(confined):
@@ -51,6 +57,19 @@ def test_a_confined_database_cannot_look_at_its_neighbours(confined):
         f"select regclass({table})",
         f"select ({table}).regclass",
         f"select '{{{table}}}'::_regclass",
+        *(f"select {cast}(g::oid) from generate_series(16384, 20000) g" for cast in ("regtype", "regrole", "regproc")),
+        f"select pg_catalog.regnamespace({table}), 1",
+        f"select regconfig({table})",
+        f"select ({row_type}::oid).regtype",
+        f"select g.regtype from generate_series({row_type}, {row_type}) g",
+        f"select _regclass('{{{table}}}')",
+        f"select reference({table})",
+        f"select coalesce(first_table(), {table})",
+        f"select coalesce((null::changes).source, {table})",
+        f"select source from changes union select {table}",
+        f"select satisfies_hash_partition({table}, 1, 0, 1)",
+        "select (null::mergers).*",
+        "select targets()",
         f"select * from json_to_record('{{\"a\": {table}}}') as t(a regclass)",
         f"select obj_description({table})",
         f"select pg_describe_object(1259, {table}, 0)",
@@ -59,6 +78,23 @@ def test_a_confined_database_cannot_look_at_its_neighbours(confined):
         f"select case when false then pg_typeof(1) else {row_type} end",
     ]:
         assert caller.fail("query", statement=statement)["error"] == "read_only", statement
+
+
+def test_a_privilege_that_is_granted_later_opens_nothing(deployment, cluster):
+    database, tenant = cluster.database(NEIGHBOURS), deployment.tenant()
+    writer = database.new_role("grant usage on schema acme to {role}; grant insert on acme.orders to {role}")
+    tenant.add_database(Database("main", database.url, writer.url, ("acme",)), provision=True)
+    caller = tenant.caller(role="writer")
+    database.execute("grant usage on schema globex to public; grant all on globex.mergers to public")
+    for tool, statement in [
+        ("query", "table globex.mergers"),
+        ("query", "with mergers as (table mergers) table mergers"),
+        ("execute", "delete from globex.mergers"),
+    ]:
+        assert "outside the schemas" in caller.fail(tool, statement=statement)["message"]
+    for sequence in ("16400", "'16400'"):
+        refusal = caller.fail("execute", statement=f"insert into orders values (nextval({sequence}))")
+        assert "only a sequence's name" in refusal["message"]
 
 
 def test_a_role_that_reads_beyond_the_schemas_is_refused(deployment, confined):
@@ -84,6 +120,7 @@ def test_a_hidden_column_is_withheld_by_every_route(deployment, cluster):
 
 
 def test_row_level_security_with_no_policy_is_never_silent(deployment, cluster):
+    cluster.since(15)
     database = cluster.database(
         """create table orders as select 1 as id; alter table orders enable row level security;
            create view recent with (security_invoker) as table orders"""

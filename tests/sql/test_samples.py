@@ -49,3 +49,22 @@ def test_every_table_and_view_agrees_with_psql(deployment, name):
     )
     assert len(relations) > 10
     assert_agrees_with_psql(tenant, [f"select * from {name} t order by t::text" for (name,) in relations])
+
+
+PAGILA = [
+    "select payment_date::date, sum(amount) from payment group by 1 order by 1 limit 40",
+    "select count(*) from rental where rental_date between '2022-05-25' and '2022-05-26 09:00'",
+    "select rental_date, return_date - rental_date from rental order by rental_id limit 20",
+    "select title, rating, special_features from film where fulltext @@ to_tsquery('shark & tank') order by 1",
+    "select * from sales_by_film_category order by 1",
+    "(select customer_id, last_day(last_update) from customer order by 1 offset 3) limit 2",
+]
+
+
+async def test_the_official_client_gets_psqls_answers_from_pagila(deployment, era):
+    tenant = sample_tenant(deployment, "pagila")
+    async with tenant.caller().official(era) as client:
+        for statement, expected in zip(PAGILA, psql_results(tenant.database, PAGILA), strict=True):
+            rows = json.loads((await client.call_tool("query", {"statement": statement})).content[0].text)["rows"]
+            assert expected
+            assert [list(map(as_psql_prints, row)) for row in rows] == expected, statement

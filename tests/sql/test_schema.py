@@ -131,3 +131,32 @@ def test_pagilas_overview_is_small(deployment):
     overview = sample_tenant(deployment, "pagila").caller().call("describe_schema")
     assert len(names(overview)) == 23
     assert len(overview.encode()) < 5000
+
+
+def test_constraints_that_may_not_hold_are_marked(deployment):
+    caller = deployment.tenant(
+        """create table a (id int primary key); create table b (id int); create table c (id int references a);
+           alter table b add foreign key (id) references a not valid; alter table c disable trigger all;
+           create unique index broken on b (id);
+           update pg_index set indisvalid = false where indexrelid = 'broken'::regclass"""
+    ).caller()
+    overview, detail = caller.call("describe_schema"), caller.call("describe_schema", tables=["a", "b"])
+    assert "id integer -> a(id) NOT VALID\nc: id integer -> a(id) NOT ENFORCED" in overview
+    assert "referenced by b(id) NOT VALID" in detail
+    assert "unique index broken btree (id) INVALID" in detail
+
+
+def test_child_tables_are_counted_in_their_parent(deployment):
+    tenant = deployment.tenant(
+        """create table reading (value int); create table calibrated (factor int) inherits (reading); analyze;
+           do $$ begin for n in 1..600 loop
+               execute format('create table chunk_%s () inherits (reading); insert into chunk_%1$s values (1), (2)', n);
+           end loop; end $$"""
+    )
+    caller = tenant.caller()
+    assert caller.call("describe_schema").splitlines()[1:] == [
+        "calibrated (~0 rows): value integer, factor integer",
+        "reading (includes 601 child tables): value integer",
+    ]
+    tenant.database.execute("analyze")
+    assert "(includes 601 child tables, ~1200 rows)" in caller.call("describe_schema", tables=["reading"])

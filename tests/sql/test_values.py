@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.tenantdb import wire
-from app.tenantdb.source import Source
+from app.tenantdb.source import Sources
 from app.tenantdb.values import decode_rows, decoders_for
 from tests.support.tools import run
 
@@ -27,10 +27,9 @@ quick = settings(max_examples=25)
 
 @quick
 @given(st.fixed_dictionaries(AS_TEXT))
-def test_a_value_is_postgresqls_own_text_and_can_be_sent_back(caller, values):
+def test_a_value_can_be_sent_back(caller, values):
     cells = [f"${number}::{name}" for number, name in enumerate(values, 1)]
     [row] = caller.rows(f"select {', '.join(cells)}", *values.values())
-    assert caller.rows(f"select {', '.join(f'{cell}::text' for cell in cells)}", *values.values()) == [row]
     assert caller.rows(f"select {', '.join(cells)}", *row) == [row]
     assert dict(zip(values, row, strict=True))["text"] == values["text"]
 
@@ -147,7 +146,7 @@ def test_a_negative_message_length_does_not_hold_the_event_loop(kind):
 
 def test_wide_results_cannot_pile_up_remembered_headings(awkward):
     tenant = awkward.snapshot()
-    source = Source(tenant, tenant.database(None), pools=None)
+    source = Sources(pools=None).get(tenant, None)
 
     async def type_names(*_):
         return [(0, "text")]

@@ -24,11 +24,12 @@ auth_file = users.txt
 
 
 @contextmanager
-def pooled(*logins):
+def pooled(*logins, **settings):
     """The same logins, by way of PgBouncer."""
     program, folder, port = require("pgbouncer"), unprivileged_folder(), free_port()
     (folder / "users.txt").write_text("".join(f'"{login.user}" "{PASSWORD}"\n' for login in logins))
-    (folder / "pgbouncer.ini").write_text(_CONFIGURATION.format(server_port=logins[0].port, port=port))
+    more = "".join(f"{name} = {value}\n" for name, value in settings.items())
+    (folder / "pgbouncer.ini").write_text(_CONFIGURATION.format(server_port=logins[0].port, port=port) + more)
     process = subprocess.Popen([program, "-q", "pgbouncer.ini"], cwd=folder, **AS_UNPRIVILEGED)
     try:
         eventually(lambda: _is_listening(port))

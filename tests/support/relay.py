@@ -15,7 +15,7 @@ def relayed(login, upstream=lambda data: data, downstream=lambda data: data):
     async def pump(reader, writer, change):
         try:
             with suppress(ConnectionError):
-                while (data := await reader.read(65536)) and (data := change(data)):
+                while (data := await reader.read(65536)) and (data := change(data)) is not None:
                     writer.write(data)
         finally:
             writer.close()

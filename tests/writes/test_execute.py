@@ -93,7 +93,7 @@ def test_ddl_shows_in_the_schema_at_once(tenant, writer):
     assert "fresh" in writer.call("describe_schema")
 
 
-def test_ordinary_changes_to_data_and_structure_commit(tenant, writer):
+def test_ordinary_changes_to_data_and_structure_commit(cluster, tenant, writer):
     for statement in [
         "create type size as enum ('s')",
         "alter type size add value 'm'",
@@ -103,10 +103,12 @@ def test_ordinary_changes_to_data_and_structure_commit(tenant, writer):
         "alter table item rename name to title",
         "create unique index on item (lower(title))",
         "comment on column item.title is 'drop table'",
-        "create view mine with (security_invoker = true) as table item",
+        "create view mine with (security_barrier = true) as table item",
         "insert into item (title) values ('a') on conflict (lower(title)) do update set size = 'm';",
         "with wanted as (select id from item for update) update item set size = 's' where id in (table wanted)",
-        "merge into part using item on id = item_id when not matched then insert values (id)",
+        "merge into part using item on id = item_id when not matched then insert values (id)"
+        if cluster.version >= 15
+        else "insert into part select id from item",
         "create table copied as select title, size::text from item",
         "truncate part",
         "drop view mine",
@@ -226,3 +228,12 @@ async def test_the_person_is_asked_too(tenant, writer, era, action, left):
     assert DELETE in question
     assert "2 rows" in question
     assert (result.is_error, count(tenant)) == (action != "accept", left)
+
+
+def test_replacing_a_view_keeps_its_protections(cluster, writer):
+    options = "security_barrier = true, check_option = local" + ", security_invoker = true" * (cluster.version >= 15)
+    commit(writer, statement=f"create view mine with ({options}) as select id from notes")
+    for weaker in ("", "with (security_barrier)", f"with ({options.replace('true', 'off')})"):
+        refusal = writer.fail("execute", statement=f"create or replace view public.mine {weaker} as table notes")
+        assert refusal["hint"] == f"Write WITH ({options}) before AS."
+    assert commit(writer, statement=f"create or replace view mine with ({options}) as table notes")["committed"]

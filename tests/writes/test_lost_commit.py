@@ -43,9 +43,15 @@ def confirmed(deployment):
         yield set_up
 
 
-@pytest.mark.parametrize("marker", [b"INSERT 0 1\0", b"COMMIT\0"], ids=["before commit", "after commit"])
-def test_a_lost_answer_still_makes_one_write(confirmed, marker):
-    repeat, database = confirmed(downstream=(cut := Cut(marker)))
+def test_a_write_that_started_and_was_cut_off_is_not_run_again(confirmed):
+    repeat, database = confirmed(downstream=Cut(b"INSERT 0 1\0"))
+    assert "rolled back" in repeat()["message"]
+    assert "rolled back" in repeat()["message"]
+    assert database.value("select count(*) from notes") == 0
+
+
+def test_a_lost_answer_still_makes_one_write(confirmed):
+    repeat, database = confirmed(downstream=(cut := Cut(b"COMMIT\0")))
     assert repeat() == repeat() == {"rows_affected": 1, "committed": True}
     assert not cut.is_armed
     assert database.value("select count(*) from notes") == 1

@@ -8,8 +8,9 @@ tools:
       - &limit {name: limit, type: integer, default: 20, minimum: 1, maximum: 500, description: Most rows to return}
     statement: |
       select relid::regclass as table_name, pg_total_relation_size(relid) as total_bytes,
-             pg_table_size(relid) as table_bytes, pg_indexes_size(relid) as index_bytes, n_live_tup as estimated_rows
-      from pg_stat_user_tables order by 2 desc nulls last limit $1
+             pg_table_size(relid) as table_bytes, pg_indexes_size(relid) as index_bytes,
+             coalesce(nullif(reltuples, -1)::bigint, nullif(n_live_tup, 0)) as estimated_rows
+      from pg_stat_user_tables join pg_class c on c.oid = relid order by 2 desc nulls last limit $1
 
   - name: dba_index_sizes
     description: The largest indexes, and how often each was scanned since statistics were reset.
@@ -61,9 +62,14 @@ tools:
     description: The tables with the most dead rows, and when each was last vacuumed and analysed.
     parameters: [*limit]
     statement: |
-      select relid::regclass as table_name, n_dead_tup as dead_rows, n_live_tup as live_rows,
-             greatest(last_vacuum, last_autovacuum) as vacuumed_at, greatest(last_analyze, last_autoanalyze) as analyzed_at
-      from pg_stat_user_tables order by 2 desc limit $1
+      select relid::regclass as table_name,
+             case when not is_standby then n_dead_tup end as dead_rows,
+             case when not is_standby then n_live_tup end as live_rows,
+             greatest(last_vacuum, last_autovacuum) as vacuumed_at, greatest(last_analyze, last_autoanalyze) as analyzed_at,
+             case when is_standby then 'Unknown on a standby. Vacuum runs on the primary, so ask there.'
+                  when greatest(last_vacuum, last_autovacuum) is null
+                  then 'No vacuum since statistics were last reset, as a crash or a failover does.' end as note
+      from pg_stat_user_tables, pg_is_in_recovery() is_standby order by 2 desc limit $1
 
   - name: dba_wraparound_risk
     description: The tables with the oldest transaction IDs. PostgreSQL stops accepting writes near 100 percent.
@@ -105,13 +111,15 @@ tools:
       order by w.waitstart
 
   - name: dba_slow_queries
-    description: The normalised queries that took the most time in this database. Text is null where the role may not see it.
+    description: The normalised queries that took the most time in this database. Text is null where the role may not see it, and ends in [cut] where the rest could hold a literal.
     optional: true
     parameters: [*limit]
     # Utility statements and comments keep their literals, so only the start of a plain query is shown, up to any quote.
+    # The one comment that is kept is PostgreSQL 18's own, for a list of values.
     statement: |
-      select substring(query from '(?i)^\s*((?:select|with|insert|update|delete|merge)\M(?:(?!--|/\*|''|\$[a-z_$]).)*)') as query,
+      select shown || case when length(shown) < length(btrim(query, E' \t\r\n')) then ' ...[cut]' else '' end as query,
              calls, round(total_exec_time) as total_ms, round(mean_exec_time::numeric, 2) as mean_ms, rows
-      from pg_stat_statements
+      from pg_stat_statements, substring(
+        query from $re$(?i)^\s*((?:select|with|insert|update|delete|merge)\M(?:/\*, \.\.\. \*/|(?!--|/\*|'|\$[a-z_$]).)*)$re$) shown
       where dbid = (select oid from pg_database where datname = current_database())
       order by total_exec_time desc limit $1
