@@ -38,8 +38,8 @@ async def audit(
     only = audit_log.Filter(tenant=tenant and fold(tenant), actor=actor and fold(actor), since=start)
     async with connected() as control:
         if not limit:
-            async for record in audit_log.oldest_first(control, only):
-                print(dumps(record))
+            async for found in audit_log.oldest_first(control, only):
+                print("".join(f"{dumps(record)}\n" for record in found), end="")
             return
         records = (await audit_log.newest(control, only, limit)).records[::-1]
         rows = records if as_json else [_summary(record) for record in records]
@@ -54,6 +54,7 @@ async def audit(
 def _summary(record: Json) -> Json:
     return record | {
         "call": record["tool"] or record["method"],
+        "outcome": record["outcome"] + (f" ({record['count']:,} times)" if record["count"] > 1 else ""),
         "ms": round(record["duration_ms"], 1),
         "arguments": cell(record["arguments"])[:_ARGUMENT_CHARS],
     }

@@ -105,7 +105,9 @@ async def _activity(visit: Visit) -> Response:
     own = audit.Filter(caller.tenant.name, caller.tenant.id, caller.actor, credential=credential)
     return visit.render(
         "activity.html",
-        records=(await audit.newest(visit.control, own, _RECENT, patience=PATIENCE_SECONDS)).records,
+        records=(
+            await audit.newest(visit.control, own, _RECENT, patience=PATIENCE_SECONDS, cut_arguments=True)
+        ).records,
         refusals=await audit.failed_sign_ins(visit.control, own, _RECENT // 5),
     )
 

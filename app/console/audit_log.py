@@ -11,6 +11,8 @@ from app.console.visit import Visit, page
 from app.control import audit
 from app.control.names import fold
 from app.core.audit import SUCCESSES
+from app.core.budget import offload
+from app.core.codec import Json
 from app.core.durations import parse_duration
 from app.core.errors import Code, invalid
 from app.core.text import as_text
@@ -18,14 +20,14 @@ from app.core.text import as_text
 PATIENCE_SECONDS = 0.1
 _THOROUGH_SECONDS = 10
 _PAGE = 50
-_CHUNK_CHARS = 64_000
+_EXPORTED_AT_ONCE = 200
 _OUTCOMES = (
     *SUCCESSES,
     *sorted((*Code, "tool_error", "internal_error", "cancelled", "expired", "revoked", "suspended")),
 )
 _COLUMNS = (
     *("time", "tenant", "actor", "credential", "client", "address", "method", "tool", "database"),
-    *("arguments", "outcome", "rows", "duration_ms", "request_id"),
+    *("arguments", "outcome", "rows", "duration_ms", "request_id", "count"),
 )
 # A spreadsheet runs a cell that starts with one of these, in either width, as a formula.
 _FORMULA_STARTS = (*"=+-@\t\r\n", *"\uff1d\uff0b\uff0d\uff20")
@@ -50,7 +52,8 @@ def _position(text: str) -> audit.Position:
 async def _show(visit: Visit) -> Response:
     before = visit.asked("before")
     patience = _THOROUGH_SECONDS if visit.asked("thorough") else PATIENCE_SECONDS
-    found = await audit.newest(visit.control, _filter(visit), _PAGE, _position(before) if before else None, patience)
+    start = _position(before) if before else None
+    found = await audit.newest(visit.control, _filter(visit), _PAGE, start, patience, cut_arguments=True)
     return visit.render(
         "audit.html",
         records=found.records,
@@ -65,20 +68,18 @@ async def _export(visit: Visit) -> Response:
 
     async def chunks() -> AsyncIterator[str]:
         # Without the byte order mark, Excel does not read it as UTF-8.
-        text = io.StringIO()
-        text.write("\ufeff")
-        writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-        writer.writerow(_COLUMNS)
-        async for record in audit.oldest_first(visit.control, only):
-            writer.writerow(_cell(record[column]) for column in _COLUMNS)
-            if text.tell() > _CHUNK_CHARS:
-                yield text.getvalue()
-                text.seek(0)
-                text.truncate()
-        yield text.getvalue()
+        yield "\ufeff" + _as_csv([{column: column for column in _COLUMNS}])
+        async for records in audit.oldest_first(visit.control, only, _EXPORTED_AT_ONCE):
+            yield await offload(_as_csv, records)
 
     headers = {"content-disposition": f'attachment; filename="audit-{only.tenant}.csv"', "cache-control": "no-store"}
     return StreamingResponse(chunks(), headers=headers | {"x-content-type-options": "nosniff"}, media_type="text/csv")
+
+
+def _as_csv(records: list[Json]) -> str:
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows([_cell(each[name]) for name in _COLUMNS] for each in records)
+    return text.getvalue()
 
 
 def _cell(value: object) -> str:

@@ -14,6 +14,7 @@ from app.console import formatting
 from app.console.health import Health
 from app.control.database import POOL_SIZE, Control
 from app.control.rationed import Rationed
+from app.core.budget import sender
 from app.core.errors import Code, Failure, invalid
 from app.core.model import Caller, Scope
 from app.core.turns import Turns
@@ -32,6 +33,8 @@ View = Callable[["Visit"], Awaitable[Response]]
 # A member's form holds at most a statement, and an operator's a pack. Percent-encoding triples either.
 _FORM_BYTES = {"operator": 6_500_000}
 _USUAL_FORM_BYTES = 400_000
+# No limit stands in the way of these, or of the pages that have them.
+_ENDS_ACCESS = frozenset({"revoke", "suspend", "remove"})
 _DONE = {
     "added": "Added.",
     "saved": "Saved.",
@@ -113,9 +116,12 @@ def page(path: str, audience: Audience, show: View, **actions: View) -> Route:
         if not (visitor.caller or visitor.is_operator):
             return to_sign_in(request, visitor)
         party = str(visitor.caller.tenant.id) if visitor.caller else "operator"
+        sender.set(f"console {party}")
         visit = Visit(request, visitor, console, Rationed(console.control, console.turns, party))
         try:
             _admit(visitor, audience)
+            if visitor.caller and _ENDS_ACCESS.isdisjoint(actions):
+                await console.pipeline.limiter.admit_request(visitor.caller)
             return await answer(visit)
         except Failure as failure:
             visit.problem = failure
@@ -129,7 +135,8 @@ def page(path: str, audience: Audience, show: View, **actions: View) -> Route:
             visit.form = await site_of(request).sessions.form(request, visitor, max_bytes)
             try:
                 action = visit.chosen("action", tuple(actions))
-                if visitor.caller and action != "run":  # The pipeline counts that one itself.
+                # The pipeline counts a tool's run itself.
+                if visitor.caller and action != "run" and action not in _ENDS_ACCESS:
                     await visit.console.pipeline.limiter.admit(visitor.caller)
                 return await actions[action](visit)
             except Failure as failure:

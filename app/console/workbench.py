@@ -1,6 +1,6 @@
 """Browsing the schema, and trying tools through the pipeline that MCP clients use."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import orjson
 from mcp_types.version import LATEST_HANDSHAKE_VERSION
@@ -9,12 +9,13 @@ from starlette.responses import Response
 from app.console import tool_form
 from app.console.paging import sliced
 from app.console.visit import Visit, page
+from app.core.budget import RequestClaim, decoded_size, offload, sender
 from app.core.call import Call, Choices, Client, Question
 from app.core.codec import Json
 from app.core.errors import Failure, ProtocolError, invalid, not_found
 from app.core.model import Caller, Scope
 from app.sql import describe
-from app.tenantdb.catalog import Relation
+from app.tenantdb.snapshot import Relation
 from app.web.site import site_of
 
 _TABLES_A_PAGE = 100
@@ -55,40 +56,41 @@ async def _schema(visit: Visit) -> Response:
     source = visit.console.sources.get(visit.caller.tenant, visit.asked("database"))
     if table := visit.asked("table"):
         definition = (await describe.detail(source, [table])).partition("\n")[2]
-        relation = (await source.catalog.snapshot()).named(table)[0]
+        relation = (await source.catalog.snapshot_with([table])).named(table)[0]
         return visit.render("table.html", database=source.database.name, relation=relation, definition=definition)
-    relations: Sequence[Relation] = ()
+    snapshot: Mapping[int, Relation] = {}
+    oids: Sequence[int] = ()
     try:
         if search := visit.asked("search"):
-            _, relations = await describe.find(source, search[:500])
+            snapshot, oids = await describe.find(source, search[:500])
         else:
-            relations = list((await source.catalog.snapshot()).relations.values())
+            oids = list(snapshot := await source.catalog.snapshot())
     except Failure as failure:
         visit.problem = failure  # The page stays, for its choice of the other databases.
-    return visit.render(
-        "schema.html", database=source.database.name, relations=sliced(visit, relations, _TABLES_A_PAGE)
-    )
+    chosen = sliced(visit, oids, _TABLES_A_PAGE)
+    relations = chosen._replace(shown=await offload(lambda: [snapshot[oid] for oid in chosen.shown]))
+    return visit.render("schema.html", database=source.database.name, relations=relations)
 
 
-def _listed_tools(visit: Visit) -> list[Json]:
-    listing = visit.console.pipeline.menus.of(visit.caller.tenant).listing(visit.caller, "tools")
-    return list(orjson.loads(orjson.dumps(listing)))
+async def _listed_tools(visit: Visit) -> list[Json]:
+    listing = (await visit.console.pipeline.menus.of(visit.caller.tenant)).listing(visit.caller, "tools")
+    return await offload(lambda: [orjson.loads(orjson.dumps(each)) for each in listing])
 
 
-def _tool(visit: Visit) -> Json:
+async def _tool(visit: Visit) -> Json:
     name = visit.request.path_params["name"]
-    for tool in _listed_tools(visit):
+    for tool in await _listed_tools(visit):
         if tool["name"] == name:
             return tool
     raise not_found("tool of yours called", name, "The Tools page lists what you can call.")
 
 
 async def _tools(visit: Visit) -> Response:
-    return visit.render("tools.html", tools=_listed_tools(visit))
+    return visit.render("tools.html", tools=await _listed_tools(visit))
 
 
 async def _try(visit: Visit, result: Json | None = None) -> Response:
-    tool = _tool(visit)
+    tool = await _tool(visit)
     fields = tool_form.fields(tool)
     return visit.render(
         "tool.html",
@@ -101,13 +103,18 @@ async def _try(visit: Visit, result: Json | None = None) -> Response:
 
 
 async def _run(visit: Visit) -> Response:
-    tool, caller = _tool(visit), visit.caller
+    tool, caller = await _tool(visit), visit.caller
     typed = [(field, visit.sent(f"argument {field.name}")) for field in tool_form.fields(tool)]
-    arguments = {field.name: field.value(text) for field, text in typed if text}
+    arguments = await offload(lambda: {field.name: field.value(text) for field, text in typed if text})
     call = Call(caller, _CLIENT, _NoWayBack(caller), "tools/call", {"name": tool["name"], "arguments": arguments})
     call.address = site_of(visit.request).address(visit.request)
+    encoded = orjson.dumps(arguments)
+    call.size = len(encoded)
+    sender.set(caller.tenant.id)
     try:
-        return await _try(visit, await visit.console.pipeline.serve(call))
+        with RequestClaim() as claim:
+            claim.resize(decoded_size(encoded))
+            return await _try(visit, await visit.console.pipeline.serve(call))
     except ProtocolError as error:
         raise invalid(error.message, "") from None
 

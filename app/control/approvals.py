@@ -11,6 +11,7 @@ from app.core.errors import Code, Failure, invalid, not_found
 from app.core.model import Caller, Scope
 
 MAX_PENDING = 20
+_MAX_SUMMARY_CHARS = 131_072
 _OPEN = "state in ('pending', 'approved', 'denied')"
 
 
@@ -49,6 +50,9 @@ class StoredApprovals:
         )
 
     async def _request(self, caller: Caller, digest: str, change: Change) -> Row:
+        if len(change.summary) > _MAX_SUMMARY_CHARS:
+            message = f"An admin is not asked to read more than {_MAX_SUMMARY_CHARS:,} characters."
+            raise Failure(Code.TOO_LARGE, message, "Split the write into smaller ones.")
         await self._control.fetch(
             """insert into approval (id, tenant_id, member_id, digest, summary, plan, expires_at)
                select $1, $2, $3, $4, $5, $6, now() + interval '1 day'

@@ -1,30 +1,25 @@
-"""The audit log: group commit, search and retention."""
+"""Searching the audit log."""
 
 import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 from itertools import cycle
 from typing import NamedTuple
 from uuid import UUID
 
 import orjson
 
-from app.control.database import Control, OwnConnection, Row
-from app.core.audit import AuditRecord
-from app.core.batch import Batcher
-from app.core.codec import Json
+from app.control.database import Control, Row
+from app.core.audit import MAX_ARGUMENT_CHARS, AuditRecord, cut
+from app.core.codec import Json, dumps
 
-_TYPES = {"time": "timestamptz", "tenant_id": "uuid", "rows": "bigint", "duration_ms": "float8"}
-_VALUES = (f"(r ->> {at})::{_TYPES.get(name, 'text')}" for at, name in enumerate(AuditRecord._fields))
-# One JSON parameter costs the gateway a fraction of what an array for each column does.
-_INSERT = f"""insert into audit ({", ".join(AuditRecord._fields)})
-              select {", ".join(_VALUES)} from jsonb_array_elements($1) r"""
 _PAGE = 5000
+# A record can be as large as a message, so one query also stops at this many bytes of arguments.
+_PAGE_BYTES = 1_000_000
 # A partial index's own condition, which a parameter cannot prove.
 _FAILED = "outcome <> 'ok'"
 _POLL_SECONDS = 0.5
@@ -34,23 +29,6 @@ _OVERLAP_SECONDS = 10
 Position = tuple[datetime, int]
 _START: Position = datetime.min.replace(tzinfo=UTC), 0
 _END: Position = datetime.max.replace(tzinfo=UTC), 0
-
-
-class AuditWriter:
-    def __init__(self, control: Control) -> None:
-        self._control = OwnConnection(control)
-        self._batcher = Batcher(partial(insert, self._control))
-
-    def record(self, record: AuditRecord) -> Awaitable[None]:
-        return self._batcher.submit(record)
-
-    async def drain(self) -> None:
-        await self._batcher.drain()
-        self._control.hang_up()
-
-
-async def insert(control: Control, records: Sequence[AuditRecord]) -> None:
-    await control.fetch(_INSERT, orjson.dumps(list(map(tuple, records)), default=str).decode())
 
 
 @dataclass(frozen=True)
@@ -72,7 +50,13 @@ class Found(NamedTuple):
 
 
 async def newest(
-    control: Control, only: Filter, limit: int, before: Position | None = None, patience: float = math.inf
+    control: Control,
+    only: Filter,
+    limit: int,
+    before: Position | None = None,
+    patience: float = math.inf,
+    *,
+    cut_arguments: bool = False,
 ) -> Found:
     """Up to `limit` matches, or those found in about `patience` seconds.
 
@@ -83,7 +67,7 @@ async def newest(
     while rest:
         for index in _indexes(only):
             found, rest = await _stretch(control, only, index, rest, limit + 1 - len(records), newest_first=True)
-            records += found
+            records += map(_cut, found) if cut_arguments else found
             if len(records) > limit:
                 return Found(records[:limit], _position(records[limit - 1]))
             if not rest or (only.since and rest[0] < only.since):
@@ -99,14 +83,13 @@ async def failed_sign_ins(control: Control, only: Filter, limit: int) -> list[Js
     return [_to_json(row) for row in await control.fetch(sql, limit, *values)]
 
 
-async def oldest_first(control: Control, only: Filter) -> AsyncIterator[Json]:
+async def oldest_first(control: Control, only: Filter, at_once: int = _PAGE) -> AsyncIterator[list[Json]]:
     """Every match, however many, in constant memory."""
     rest: Position | None = (only.since, 0) if only.since else _START
     indexes = cycle(_indexes(only))
     while rest:
-        found, rest = await _stretch(control, only, next(indexes), rest, _PAGE, newest_first=False)
-        for record in found:
-            yield record
+        found, rest = await _stretch(control, only, next(indexes), rest, at_once, newest_first=False)
+        yield found
 
 
 async def follow(control: Control, only: Filter, shown: Sequence[Json]) -> AsyncIterator[Json]:
@@ -130,18 +113,6 @@ async def follow(control: Control, only: Filter, shown: Sequence[Json]) -> Async
         while marks[0][0] < now - _OVERLAP_SECONDS:
             floor = max(floor, marks.popleft()[1])
         await asyncio.sleep(_POLL_SECONDS)
-
-
-async def expire(control: Control, days: int) -> None:
-    while await control.value(
-        """with gone as (
-               delete from audit where ctid = any(array(
-                   select ctid from audit where time < now() - make_interval(days => $1) order by time limit $2))
-               returning 1)
-           select count(*) from gone""",
-        *(days, _PAGE),
-    ):
-        pass
 
 
 def _indexes(only: Filter) -> list[tuple[str, ...]]:
@@ -175,13 +146,22 @@ async def _stretch(
     rows = await control.fetch(
         f"""select * from (
                 select *, {matches} as is_match,
-                       row_number() over (order by {order} rows unbounded preceding) = {_PAGE} as is_last
-                from audit where {" and ".join(bounds)} order by {order} limit (select {_PAGE})) stretch
-            where is_match or is_last order by {order} limit $1""",
+                       row_number() over so_far = {_PAGE} as is_last,
+                       coalesce(sum(octet_length(arguments)) filter (where {matches}) over so_far, 0) as bytes
+                from audit where {" and ".join(bounds)}
+                window so_far as (order by {order} rows unbounded preceding)
+                order by {order} limit (select {_PAGE})) stretch
+            where (is_match or is_last) and bytes - coalesce(octet_length(arguments), 0) < {_PAGE_BYTES}
+            order by {order} limit $1""",
         *(limit, *values, *past, *(getattr(only, name) for name in index)),
     )
-    has_more = len(rows) == limit or (rows and rows[-1]["is_last"])
+    has_more = len(rows) == limit or (rows and (rows[-1]["is_last"] or rows[-1]["bytes"] >= _PAGE_BYTES))
     return Found([_to_json(row) for row in rows if row["is_match"]], _position(rows[-1]) if has_more else None)
+
+
+def _cut(record: Json) -> Json:
+    text = dumps(record["arguments"])
+    return record | {"arguments": orjson.Fragment(cut(text))} if len(text) > 2 * MAX_ARGUMENT_CHARS else record
 
 
 def _position(record: Json | Row) -> Position:

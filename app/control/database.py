@@ -44,10 +44,13 @@ class Control:
         async def connect(*_: object, **__: object) -> "asyncpg.Connection[Row]":
             return await connect_to_control(dsn, command_timeout=timeout)
 
-        async def keep_as_is(_: object) -> None:
-            """Nothing here changes session state, so asyncpg's reset would be a wasted round trip."""
+        async def drop_if_read_only(connection: "asyncpg.Connection[Row]") -> None:
+            """It would stay so when the database no longer is. Nothing else about a session needs a reset."""
+            reported = connection.get_settings()
+            if timeout and "on" in (reported.default_transaction_read_only, reported.in_hot_standby):
+                connection.terminate()
 
-        pool = await asyncpg.create_pool(min_size=0, max_size=POOL_SIZE, connect=connect, reset=keep_as_is)
+        pool = await asyncpg.create_pool(min_size=0, max_size=POOL_SIZE, connect=connect, reset=drop_if_read_only)
         try:
             yield cls(dsn, keyring, pool, timeout)
         finally:
@@ -111,7 +114,7 @@ class OwnConnection(Control):
         try:
             with _explaining_errors():
                 return await self._own.fetch(sql, *arguments)
-        except ControlUnavailable:
+        except (ControlUnavailable, asyncpg.PostgresError):
             self.hang_up()
             raise
 

@@ -59,7 +59,8 @@ async def set_identity_key(control: Control, tenant_id: UUID, name: str, key: st
 
 async def load(control: Control, tenant_ids: Sequence[UUID]) -> dict[UUID, list[Database]]:
     owned = defaultdict(list)
-    for row in await control.fetch("select * from tenant_database where tenant_id = any($1) order by id", tenant_ids):
+    sql = "select *, xmin::text::bigint as revision from tenant_database where tenant_id = any($1) order by id"
+    for row in await control.fetch(sql, tenant_ids):
         url, write_url, identity_key = (
             row[column] and secrets.reveal(control, row["tenant_id"], row[column])
             for column in ("url", "write_url", "identity_key")
@@ -73,6 +74,7 @@ async def load(control: Control, tenant_ids: Sequence[UUID]) -> dict[UUID, list[
                 frozenset(row["allowed_functions"]),
                 identity_key,
                 hidden=None if row["hidden"] is None else tuple(row["hidden"]),
+                revision=row["revision"],
             )
         )
     return owned

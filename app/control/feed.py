@@ -12,11 +12,10 @@ from app.control.database import Control, Row, connect_to_control
 from app.control.login import DRIVER_ERRORS
 from app.core.errors import ControlUnavailable
 from app.core.events import Event, Events
-from app.core.log import log
 
 BEAT_SECONDS = 0.5
 TRUST_SECONDS = 1.5
-_NAME = "gatepost keys"
+_NAME, _REFUSING = "gatepost keys", "refusing"
 
 
 async def broadcast(control: Control, event: Event) -> None:
@@ -35,8 +34,12 @@ async def processes_without_first_key(control: Control) -> int:
     return count
 
 
-def _name_for(control: Control) -> str:
-    return " ".join([_NAME, *control.keyring.key_ids])
+async def processes_refusing_calls(control: Control) -> int:
+    count: int = await control.value(
+        "select count(*) from pg_stat_activity where datname = current_database() and application_name ^@ $1",
+        f"{_NAME} {_REFUSING}",
+    )
+    return count
 
 
 class Feed:
@@ -51,7 +54,10 @@ class Feed:
         self._connection: asyncpg.Connection[Row] | None = None
         self._trusted_until = 0.0
         self._peers: dict[str, float] = {}
-        self._is_down = False
+        self._shown_name = ""
+        self.problem: str | None = None
+        self.is_refusing = False
+        """Shown in the connection's name, which can be set even when nothing can be written."""
         self.on_gap: list[Callable[[], object]] = []
 
     @property
@@ -66,12 +72,12 @@ class Feed:
         try:
             async with asyncio.timeout(None if self._connection is None else TRUST_SECONDS):
                 connection = self._connection or await self._listen()
+                await self._show_name(connection)
                 await connection.execute("select pg_notify('gatepost_beat', $1)", f"{self._name} {time.monotonic()}")
+            self.problem = None
         except (ControlUnavailable, *DRIVER_ERRORS) as error:
             self.close()
-            if not self._is_down:
-                log.error("control database lost", cause=str(error))
-            self._is_down = True
+            self.problem = f"There is no change feed from the control database: {str(error) or 'it did not answer.'}"
         self._peers = {name: until for name, until in self._peers.items() if until > time.monotonic()}
 
     def close(self) -> None:
@@ -82,16 +88,19 @@ class Feed:
     async def _listen(self) -> "asyncpg.Connection[Row]":
         connection = self._connection = await connect_to_control(self._control.dsn, command_timeout=TRUST_SECONDS)
         connection.add_termination_listener(self._distrust)
-        await connection.execute("select set_config('application_name', $1, false)", _name_for(self._control))
+        self._shown_name = ""
         await connection.add_listener("gatepost", self._hear_event)
         await connection.add_listener("gatepost_beat", self._hear_beat)
         for forget in self.on_gap:
             forget()
         self._events.publish_missed()
-        if self._is_down:
-            log.info("control database is back")
-        self._is_down = False
         return connection
+
+    async def _show_name(self, connection: "asyncpg.Connection[Row]") -> None:
+        name = " ".join([_NAME, *[_REFUSING] * self.is_refusing, *self._control.keyring.key_ids])
+        if name != self._shown_name:
+            await connection.execute("select set_config('application_name', $1, false)", name)
+            self._shown_name = name
 
     def _distrust(self, connection: object) -> None:
         if connection is self._connection:

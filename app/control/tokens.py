@@ -13,7 +13,7 @@ from app.control import members
 from app.control.database import Control, Row
 from app.control.names import fold
 from app.core.codec import Json
-from app.core.errors import Code, Failure, invalid
+from app.core.errors import Code, Failure, Owner, invalid
 from app.core.model import ROLE_SCOPES, Caller, Scope
 
 Kind = Literal["personal", "access", "grant", "client"]
@@ -23,6 +23,7 @@ DEFAULT_LIFE = timedelta(days=90)
 # The gateway hears that somebody has left a group only when they next come from the provider.
 GROUP_MEMBER_LIFE = timedelta(days=7)
 _MAX_LINEAGE = 8
+_MAX_ISSUED_A_DAY = 500
 _PREFIXES = {"personal": "gp", "access": "gp", "grant": "gpg", "client": "gps"}
 # A token falls with any token that it was made from, and with any admin who made it for somebody else.
 _IS_REVOKED = """(k.revoked_at is not null
@@ -91,6 +92,8 @@ async def issue(
             raise invalid(f"{member['actor']} is a person, and client credentials are for agents.", "Name an agent.")
         if member["origin"] == "former":
             raise invalid(f"{member['actor']} is no longer in a mapped group.", "Add them as a member first.")
+        if issuer and kind == "personal":
+            await _check_daily_limit(transaction, tenant_id, member["id"])
         if issuer and member["origin"] == "group":
             life = min(life, GROUP_MEMBER_LIFE)
         issued = Issued(f"tok_{secrets.token_hex(8)}", new_secret(_PREFIXES[kind]), life)
@@ -104,8 +107,26 @@ async def issue(
     return issued
 
 
+async def _check_daily_limit(control: Control, tenant_id: UUID, member_id: UUID) -> None:
+    recent = """select count(*) from token where tenant_id = $1 and member_id = $2
+                and kind = 'personal' and created_at > now() - interval '1 day'"""
+    if await control.value(recent, tenant_id, member_id) >= _MAX_ISSUED_A_DAY:
+        message = f"This member got {_MAX_ISSUED_A_DAY} tokens in the last day."
+        raise Failure(Code.RATE_LIMITED, message, "Use one of those, or ask an operator.")
+
+
 async def look_up(control: Control, digests: Sequence[bytes]) -> list[Row]:
     return await control.fetch(f"{_SELECT} where k.digest = any($1)", digests)
+
+
+async def former_owners(control: Control, digests: Sequence[bytes]) -> dict[bytes, Owner]:
+    """Of tokens that went with their member or tenant."""
+    sql = "select digest, tenant_id, tenant, actor, credential from removed_token where digest = any($1)"
+    return {digest: Owner(*owner) for digest, *owner in await control.fetch(sql, digests)}
+
+
+async def forget_removed(control: Control) -> None:
+    await control.fetch("delete from removed_token where expires_at < now()")
 
 
 async def listing(control: Control, tenant_id: UUID | None, actor: str | None = None) -> list[Json]:

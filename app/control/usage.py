@@ -15,12 +15,12 @@ _SETTLE = "10 seconds"
 # A write's `started` record is followed by one with its outcome.
 _CALLS = f"""
 select id, tenant_id, time, actor, coalesce(case when method = 'tools/call' then tool end, method) as tool,
-       (outcome not in {SUCCESSES})::integer as errors, duration_ms
+       count as calls, count * (outcome not in {SUCCESSES})::integer as errors, duration_ms
 from audit where method in ('tools/call', 'resources/read', 'prompts/get') and outcome <> 'started'"""
 _ADD = f"""
 with minutes as (
     select tenant_id, date_trunc('minute', time) as minute, actor, tool,
-           count(*) as calls, sum(errors) as errors, sum(duration_ms) as total_ms, max(duration_ms) as max_ms
+           sum(calls) as calls, sum(errors) as errors, sum(duration_ms) as total_ms, max(duration_ms) as max_ms
     from ({_CALLS}) calls where id > $1 and id <= $2 group by 1, 2, 3, 4)
 insert into usage as old
 select tenant_id, grain, date_trunc(grain, minute, 'UTC'), actor, tool,
@@ -36,7 +36,7 @@ every_call as (
     select period, actor, tool, calls, errors, total_ms, max_ms from usage
     where tenant_id = $1 and grain = $2 and period >= $3
     union all
-    select date_trunc($2, time, 'UTC'), actor, tool, 1, errors, duration_ms, duration_ms from recent
+    select date_trunc($2, time, 'UTC'), actor, tool, calls, errors, duration_ms, duration_ms from recent
     where tenant_id = $1 and time >= $3)
 select period, actor, tool, coalesce(sum(calls), 0)::bigint as calls, coalesce(sum(errors), 0)::bigint as errors,
        sum(total_ms) / sum(calls)::float8 as mean_ms, max(max_ms) as max_ms

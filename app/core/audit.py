@@ -13,8 +13,11 @@ MAX_ARGUMENT_CHARS = 8192
 MAX_LABEL_CHARS = 200
 # Tokens, confirmations and leases also turn up where they do not belong, such as inside SQL. Each is a prefix and
 # random base64url, which in a confirmation follows a key's id.
-_MAYBE_SECRET = re.compile(r"gp[a-z]?_(?:[0-9a-f]{8}\.)?([A-Za-z0-9_-]{32,})")
-_WORDS = re.compile(r"[a-z0-9_-]+|(?:[A-Z]?[a-z]{2,}+|By|Id|In|Of|To|[A-Z]{1,15}+(?![^_-])|[Qv]?[0-9]++|[_-])++")
+_MAYBE_SECRET = re.compile(r"gp[a-z]?_(?:[0-9a-f]{8}\.)?([A-Za-z0-9_-]{40,})")
+_WORDS = re.compile(
+    r"[a-z0-9_-]+|(?:[A-Z]?[a-z]{2,}+|A[st]|By|I[dn]|O[fn]|To|[A-Z]{1,15}+(?![^_-])|[A-Z]{2,4}(?=[A-Z][a-z]{3}|v[0-9])"
+    r"|[A-Z][0-9]{2,}+|[Qv]?[0-9]++|[_-])++"
+)
 
 
 class AuditRecord(NamedTuple):
@@ -33,9 +36,18 @@ class AuditRecord(NamedTuple):
     arguments: str | None = None
     rows: int | None = None
     duration_ms: float = 0
+    count: int = 1  # type: ignore[assignment]
+    """In a summary, how many refused requests it stands for."""
 
 
 class AuditLog(Protocol):
+    @property
+    def problem(self) -> str | None:
+        """Why the latest write failed, if it did."""
+
+    async def check(self) -> None:
+        """Raises ControlUnavailable unless the log can be written now."""
+
     def record(self, record: AuditRecord) -> Awaitable[object]:
         """Done once the record is committed. Raises ControlUnavailable."""
 
@@ -45,7 +57,7 @@ def label(text: object) -> str | None:
     if not isinstance(text, str):
         return None
     # Redacted first, or a secret that the cut shortens would no longer be recognised.
-    return _redacted(text)[:MAX_LABEL_CHARS].replace("\0", "\ufffd")
+    return _redacted(text[: 10 * MAX_LABEL_CHARS])[:MAX_LABEL_CHARS].replace("\0", "\ufffd")
 
 
 def stored_arguments(arguments: Any, *, whole: bool = False) -> str | None:
@@ -53,9 +65,11 @@ def stored_arguments(arguments: Any, *, whole: bool = False) -> str | None:
     if not arguments:
         return None
     text = _redacted(dumps(arguments))
-    if whole or len(text) <= MAX_ARGUMENT_CHARS:
-        return text
-    # Both ends, so that padding cannot push the substance of a statement out of the record so easily.
+    return text if whole or len(text) <= MAX_ARGUMENT_CHARS else cut(text)
+
+
+def cut(text: str) -> str:
+    """Keeps both ends, so that padding cannot push the substance out so easily."""
     half = MAX_ARGUMENT_CHARS // 2
     return dumps({"cut_from_chars": len(text), "start": text[:half], "end": text[-half:]})
 

@@ -7,8 +7,6 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MAX_BATCH = 1000
-
 
 class Batcher(Generic[Item, Result]):
     """Runs one batch at a time. Whatever arrives meanwhile makes up the next.
@@ -17,9 +15,12 @@ class Batcher(Generic[Item, Result]):
     items were submitted, so nobody gets a result that is older than their request.
     """
 
-    def __init__(self, run: Callable[[Sequence[Item]], Awaitable[Result]], *, pause: float = 0) -> None:
+    def __init__(
+        self, run: Callable[[Sequence[Item]], Awaitable[Result]], *, pause: float = 0, most: int = 1000
+    ) -> None:
         self._run = run
         self._pause = pause
+        self._most = most
         self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []
         self._worker: asyncio.Task[None] | None = None
 
@@ -37,7 +38,7 @@ class Batcher(Generic[Item, Result]):
 
     async def _work(self) -> None:
         while self._waiting:
-            batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
+            batch, self._waiting = self._waiting[: self._most], self._waiting[self._most :]
             try:
                 result = await self._run([item for item, _ in batch])
             except Exception as error:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple, Protocol, TypeVar
 
-from app.core.codec import Json
+from app.core.codec import LARGE_BYTES, Json
 from app.core.model import Caller
 
 T = TypeVar("T")
@@ -107,6 +107,8 @@ class Call:
     request_id: str = field(default_factory=new_request_id)
     address: str | None = None
     headers: Mapping[str, str] | None = None
+    size: int = 0
+    """Of the message, in bytes."""
     started: float = field(default_factory=time.time)
 
     # Carried from one round of a 2026 request to the next.
@@ -121,6 +123,10 @@ class Call:
     def meta(self) -> Json:
         meta: Json = self.params.get("_meta") or {}
         return meta
+
+    @property
+    def is_large(self) -> bool:
+        return self.size > LARGE_BYTES
 
     def can_ask(self, question: Question) -> bool:
         declared = self.client.capabilities.get(_CAPABILITIES.get(question.method, ""))

@@ -1,24 +1,31 @@
 """JSON in and out, with no number rounded on the way."""
 
 import json
-import re
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import orjson
 
+from app.core.budget import Claim, decoded_size, offload_if
+
 Json = dict[str, Any]
 
 MAX_DEPTH = 64
+# A message up to the first size needs no claim on memory. One past the second is handled off the event loop.
+SMALL_BYTES, LARGE_BYTES = 2048, 4096
 _CONTAINERS = (dict, list)
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
-# A float keeps 15 digits, and fewer when it is tiny.
-_MAY_ROUND = re.compile(rb"[0-9](?:[0-9.]{15}|[eE]-[0-9]{3})")
+_AS_ZEROS = bytes.maketrans(b"123456789.E", b"0000000000e")
 
 
 def dumps(value: Any) -> str:
     return orjson.dumps(value, option=orjson.OPT_UTC_Z).decode()
+
+
+def compact(encoded: bytes) -> bytes:
+    """A copy to keep, since orjson's own has kilobytes of room to spare."""
+    return bytes(memoryview(encoded))
 
 
 def loads(data: bytes) -> Any:
@@ -30,8 +37,11 @@ def loads(data: bytes) -> Any:
     value = orjson.loads(data)
     if data.count(b"[") + data.count(b"{") > MAX_DEPTH and _is_too_deep(value):
         raise ValueError(_TOO_DEEP)
-    if not _MAY_ROUND.search(data):
+    # A float keeps 15 digits, and fewer when it is tiny.
+    digits = data.translate(_AS_ZEROS)
+    if b"0" * 16 not in digits and b"0e-000" not in digits:
         return value
+    del value
     try:
         return json.loads(data, parse_int=_exact_int, parse_float=_exact_float)
     except RecursionError:
@@ -39,11 +49,21 @@ def loads(data: bytes) -> Any:
         raise ValueError(_TOO_DEEP) from None
 
 
+async def loads_claimed(data: bytes, claim: Claim) -> Any:
+    """`loads`, for text that may be large. Raises a Failure if its sender has no room for what it would become."""
+    if len(data) <= SMALL_BYTES:
+        return loads(data)
+    claim.resize(decoded_size(data))
+    return await offload_if(len(data) > LARGE_BYTES, loads, data)
+
+
 def _exact_int(text: str) -> int | orjson.Fragment:
     return int(text) if -(2**63) <= int(text) < 2**64 else orjson.Fragment(text)
 
 
 def _exact_float(text: str) -> float | orjson.Fragment:
+    if len(text) <= 15 and "e" not in text.lower():
+        return float(text)
     with suppress(InvalidOperation):  # An exponent beyond even Decimal.
         if Decimal(repr(float(text))) == Decimal(text):
             return float(text)

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from app.core.model import Caller
+from typing import Any, NamedTuple
+from uuid import UUID
 
 # JSON-RPC codes that the SDK does not name.
 REFUSED = -32000
@@ -82,16 +80,27 @@ class InsufficientScope(ProtocolError):
         self.scopes = sorted(scopes)
 
 
+class Owner(NamedTuple):
+    """Whose a credential is, as far as that is known."""
+
+    tenant_id: UUID | None = None
+    tenant: str | None = None
+    actor: str | None = None
+    credential: str | None = None
+
+
 class Unauthenticated(Exception):
     """A refused credential. `reason` is one word for logs and metrics."""
 
-    def __init__(self, reason: str, message: str, *, status: int = 401, caller: "Caller | None" = None) -> None:
+    def __init__(self, reason: str, message: str, *, status: int = 401, owner: Owner | None = None) -> None:
         super().__init__(message)
         self.reason = reason
         self.message = message
         self.status = status
-        self.caller = caller  # Where the credential is recognised, whose it is.
+        self.owner = owner
 
 
 class ControlUnavailable(Exception):
     """The control database cannot be reached, so nothing can be authenticated or audited."""
+
+    OUTCOME = "control_unavailable"

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Literal
 from uuid import UUID
 
-from app.core.errors import Code, Failure, not_found
+from app.core.errors import Code, Failure, Owner, not_found
 
 
 class Scope(StrEnum):
@@ -62,6 +62,8 @@ class Database:
     """Only for one developer's own login, in `gatepost stdio`."""
     hidden: tuple[str, ...] | None = ()
     """Columns that the reader must not read, as SQL names them. None where only the reader's grants say which."""
+    revision: int = 0
+    """Changes whenever it is stored, so that connections are opened anew and take their roles' latest settings."""
 
     def url_for(self, *, writes: bool) -> str:
         return self.write_url if writes and self.write_url else self.url
@@ -131,6 +133,10 @@ class Caller:
     """The ids of the credential's token and of those that it was made from."""
     could_gain: frozenset[Scope] = frozenset()
     """Scopes that an OAuth client could get by asking the person again."""
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.tenant.id, self.tenant.name, self.actor, self.credential)
 
     def require(self, scope: Scope) -> None:
         if scope not in self.scopes:

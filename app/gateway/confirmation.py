@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from app.core.background import detach
+from app.core.budget import offload_if
 from app.core.call import Call, Question
 from app.core.change import Approvals, Change, CommitInterrupted, Entry, Ledger
 from app.core.codec import Json, dumps
@@ -45,8 +46,7 @@ class Confirmations:
 
     async def settle(self, call: Call, change: Change, record: Record) -> tuple[Json, str]:
         """The result, and its outcome for the audit log."""
-        identity = orjson.dumps([call.params["name"], change.identity], option=orjson.OPT_SORT_KEYS)
-        digest = hashlib.sha256(identity).hexdigest()
+        digest = await offload_if(call.is_large, _digest, call, change)
         given = (call.params.get("arguments") or {}).get("confirm")
         if not given:
             return await self._preview(call, change, digest), "previewed"
@@ -195,6 +195,10 @@ class _Attempt:
         if is_stored := await self.ledger.swap(self.call.caller, self.ticket.key, self._entry, entry):
             self._entry = entry
         return is_stored
+
+
+def _digest(call: Call, change: Change) -> str:
+    return hashlib.sha256(orjson.dumps([call.params["name"], change.identity], option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
 def _invalid(message: str) -> Failure:

@@ -9,7 +9,8 @@ import orjson
 from mcp_types import INVALID_PARAMS
 
 from app.core import sdk
-from app.core.codec import Json
+from app.core.budget import offload_if
+from app.core.codec import Json, compact
 from app.core.errors import ProtocolError, not_found
 from app.core.events import Event, Events
 from app.core.model import Caller, Scope, Tenant
@@ -17,6 +18,8 @@ from app.core.offer import Feature, Offering, Prompt, Resource, Tool, lacking
 
 T = TypeVar("T", bound=Offering)
 Section = Literal["tools", "prompts", "resources", "resourceTemplates"]
+
+_LARGE_CHARS = 10_000
 
 
 class Menu:
@@ -26,6 +29,7 @@ class Menu:
         self._tools = {each.name: each for each in reversed(offerings) if isinstance(each, Tool)}
         self._prompts = {each.name: each for each in reversed(offerings) if isinstance(each, Prompt)}
         self._resources = {each.uri: each for each in reversed(offerings) if isinstance(each, Resource)}
+        self._encoded = {id(each): compact(orjson.dumps(each.listing)) for each in offerings}
         self._listings: dict[tuple[Section, frozenset[Scope]], tuple[bytes, ...]] = {}
 
     def tool(self, caller: Caller, name: str) -> Tool:
@@ -64,7 +68,7 @@ class Menu:
     def _entries(self, caller: Caller, section: Section) -> tuple[bytes, ...]:
         key = section, caller.scopes
         if key not in self._listings:
-            self._listings[key] = tuple(orjson.dumps(each.listing) for each in self._section(caller, section))
+            self._listings[key] = tuple(self._encoded[id(each)] for each in self._section(caller, section))
         return self._listings[key]
 
     def _section(self, caller: Caller, section: Section) -> list[Offering]:
@@ -90,12 +94,18 @@ class Menus:
         self._menus: dict[UUID, Menu] = {}
         events.watch(self._forget)
 
-    def of(self, tenant: Tenant) -> Menu:
+    async def of(self, tenant: Tenant) -> Menu:
         menu = self._menus.get(tenant.id)
         if menu is None or menu.tenant is not tenant:
-            offerings = [offering for feature in self._features for offering in feature.offer(tenant)]
-            menu = self._menus[tenant.id] = Menu(tenant, offerings)
+            size = sum(map(len, tenant.packs)) + sum(len(each.catalog or "") for each in tenant.upstreams)
+            menu = self._menus[tenant.id] = await offload_if(size > _LARGE_CHARS, self._build, tenant)
         return menu
+
+    def _build(self, tenant: Tenant) -> Menu:
+        # Calls that waited together for the worker find it made.
+        if (menu := self._menus.get(tenant.id)) and menu.tenant is tenant:
+            return menu
+        return Menu(tenant, [offering for feature in self._features for offering in feature.offer(tenant)])
 
     def _forget(self, event: Event) -> None:
         if event.kind == "changed":

@@ -8,10 +8,12 @@ from mcp_types import INVALID_PARAMS
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
 
 from app.core import sdk
+from app.core.budget import offload_if
 from app.core.call import Call
 from app.core.change import Change
 from app.core.codec import Json
 from app.core.errors import Failure, ProtocolError
+from app.core.offer import Resource
 from app.core.parameters import check_arguments
 from app.gateway.menu import Menu, Section
 
@@ -20,6 +22,7 @@ Work = Callable[[], Awaitable[Json | Change]]
 SERVER_INFO = {"name": "gatepost", "title": "Gatepost", "version": version("gatepost")}
 LISTEN = "subscriptions/listen"
 PAGE = 1000
+_FEW = 50
 _MAX_COMPLETIONS = 100
 _MAX_URI_CHARS = 2000
 _ABOUT = {
@@ -75,12 +78,14 @@ def complete(call: Call, menu: Menu) -> Work:
 
 
 def _list(section: Section, call: Call, menu: Menu) -> Work:
-    return _ready(_page(call, section, menu.listing(call.caller, section)))
+    start, entries = _start(call), menu.listing(call.caller, section)
+    return _ready(_page(section, entries[start : start + PAGE], start, len(entries)))
 
 
 def _list_resources(call: Call, menu: Menu) -> Work:
     async def work() -> Json:
-        entries: list[object] = [*menu.listing(call.caller, "resources")]
+        start, entries = _start(call), list[object](menu.listing(call.caller, "resources"))
+        total, entries = len(entries), entries[start : start + PAGE]
         for template, resource in menu.templates(call.caller):
             try:
                 instances = await resource.instances(call) if resource.instances else ()
@@ -88,25 +93,31 @@ def _list_resources(call: Call, menu: Menu) -> Work:
                 # One database being down should not hide every other resource.
                 await call.log("warning", f"{resource.uri} cannot be listed: {failure.message}")
                 continue
-            entries += [
-                {
-                    "uri": template.expand(each),
-                    "name": " ".join(each.values()),
-                    "mimeType": resource.mime_type,
-                }
-                for each in instances
-            ]
-        return _page(call, "resources", entries)
+            shown = instances[max(0, start - total) : max(0, start + PAGE - total)]
+            entries += await offload_if(len(shown) > _FEW, _expanded, template, resource, shown)
+            if (total := total + len(instances)) > start + PAGE:
+                break
+        return _page("resources", entries, start, total)
 
     return work
 
 
-def _page(call: Call, section: Section, entries: Sequence[object]) -> Json:
+def _expanded(template: "sdk.uri_template.UriTemplate", resource: Resource, instances: Sequence[Json]) -> list[Json]:
+    return [
+        {"uri": template.expand(each), "name": " ".join(each.values()), "mimeType": resource.mime_type}
+        for each in instances
+    ]
+
+
+def _start(call: Call) -> int:
     cursor = call.params.get("cursor") or "0"
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
         raise ProtocolError(INVALID_PARAMS, "The cursor is not one that this server gave out. List again without it.")
-    end = int(cursor) + PAGE
-    return {section: entries[int(cursor) : end]} | ({"nextCursor": str(end)} if end < len(entries) else {})
+    return int(cursor)
+
+
+def _page(section: Section, entries: Sequence[object], start: int, total: int) -> Json:
+    return {section: entries} | ({"nextCursor": str(start + PAGE)} if start + PAGE < total else {})
 
 
 def _initialize(call: Call, _: Menu) -> Work:
@@ -141,7 +152,7 @@ def _then_empty(action: Callable[[], Awaitable[None]]) -> Work:
     return work
 
 
-METERED = frozenset({"tools/call", "resources/read", "prompts/get", "completion/complete"})
+METERED = frozenset({"tools/call", "resources/list", "resources/read", "prompts/get", "completion/complete"})
 METHODS: dict[str, Callable[[Call, Menu], Work]] = {
     "initialize": _initialize,
     "server/discover": lambda *_: _ready({"supportedVersions": MODERN_PROTOCOL_VERSIONS, **_ABOUT}),
@@ -158,3 +169,7 @@ METHODS: dict[str, Callable[[Call, Menu], Work]] = {
     "resources/unsubscribe": partial(_subscribe, subscribed=False),
     "completion/complete": complete,
 }
+
+
+def known_method(name: str) -> str:
+    return name if name in METHODS or name in {LISTEN, "authenticate"} else "other"

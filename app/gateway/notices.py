@@ -5,11 +5,12 @@ from collections.abc import Collection
 from typing import NoReturn
 
 from app.core import sdk
+from app.core.budget import offload_if
 from app.core.call import Call
 from app.core.codec import Json
 from app.core.errors import Failure
 from app.core.events import Event, Events
-from app.gateway.menu import Menus, Section
+from app.gateway.menu import Menu, Menus, Section
 from app.gateway.quota import Quota
 
 _MAX_URIS = 200
@@ -61,25 +62,26 @@ class Notices:
         self._quota.take(tenant_id)
         try:
             with self._events.subscribe(tenant_id, inbox.hear):
-                shown = {name: self._fingerprint(call, name) for name in _LISTS}
-                lists, uris, meta = await self._open(call)
+                menu = await self._menus.of(call.caller.tenant)
+                shown = {name: _fingerprint(call, menu, name) for name in _LISTS}
+                lists, uris, meta = await self._open(call, menu)
                 while True:
                     events = await inbox.take(uris)
                     call.caller = await call.channel.current_caller()
+                    menu = await self._menus.of(call.caller.tenant)
                     if not call.client.is_modern and any(event.kind != "updated" for event in events):
                         uris = (await call.channel.choices()).subscriptions
                     for name in lists:
-                        if shown[name] != (current := self._fingerprint(call, name)):
+                        if shown[name] != (current := _fingerprint(call, menu, name)):
                             shown[name] = current
                             await call.channel.notify(f"notifications/{name}/list_changed", meta)
-                    for uri in self._readable(
-                        call, [uri for uri in uris if Event(tenant_id, "updated", uri) in events]
-                    ):
+                    updated = [event.subject for event in events if event.kind == "updated" and event.subject in uris]
+                    for uri in _readable(call, menu, updated):
                         await call.channel.notify("notifications/resources/updated", {"uri": uri, **meta})
         finally:
             self._quota.give_back(tenant_id)
 
-    async def _open(self, call: Call) -> tuple[list[str], Collection[str], Json]:
+    async def _open(self, call: Call, menu: Menu) -> tuple[list[str], Collection[str], Json]:
         """The lists and resources to report on, and what to add to each notice."""
         if not call.client.is_modern:
             uris = (await call.channel.choices()).subscriptions
@@ -87,7 +89,8 @@ class Notices:
             return list(_LISTS), uris, {}
         asked = call.params["notifications"]
         lists = [name for name in _LISTS if asked.get(f"{name}ListChanged")]
-        uris = self._readable(call, list(dict.fromkeys(asked.get("resourceSubscriptions") or ()))[:_MAX_URIS])
+        wanted = list(dict.fromkeys(asked.get("resourceSubscriptions") or ()))[:_MAX_URIS]
+        uris = await offload_if(call.is_large, _readable, call, menu, wanted)
         honoured: Json = {f"{name}ListChanged": True for name in lists}
         if uris:
             honoured["resourceSubscriptions"] = uris
@@ -95,15 +98,16 @@ class Notices:
         await call.channel.notify("notifications/subscriptions/acknowledged", {"notifications": honoured, **meta})
         return lists, uris, meta
 
-    def _fingerprint(self, call: Call, name: str) -> int:
-        menu = self._menus.of(call.caller.tenant)
-        return hash(tuple(menu.fingerprint(call.caller, section) for section in _LISTS[name]))
 
-    def _readable(self, call: Call, uris: list[str]) -> list[str]:
-        def is_readable(uri: str) -> bool:
-            try:
-                return bool(self._menus.of(call.caller.tenant).resource(call.caller, uri))
-            except Failure:
-                return False
+def _fingerprint(call: Call, menu: Menu, name: str) -> int:
+    return hash(tuple(menu.fingerprint(call.caller, section) for section in _LISTS[name]))
 
-        return list(filter(is_readable, uris))
+
+def _readable(call: Call, menu: Menu, uris: list[str]) -> list[str]:
+    def is_readable(uri: str) -> bool:
+        try:
+            return bool(menu.resource(call.caller, uri))
+        except Failure:
+            return False
+
+    return list(filter(is_readable, uris))

@@ -12,7 +12,7 @@ from app.core.call import Call
 from app.core.codec import Json
 from app.core.errors import REFUSED, RESOURCE_NOT_FOUND, Code, Failure, InsufficientScope, ProtocolError
 from app.core.offer import json_result
-from app.gateway.methods import SERVER_INFO
+from app.gateway.methods import SERVER_INFO, known_method
 
 _STAMP = {SERVER_INFO_META_KEY: SERVER_INFO}
 _NEVER_CACHE = {"ttlMs": 0, "cacheScope": "private"}
@@ -51,21 +51,28 @@ def outcome_of(error: ProtocolError) -> str:
 
 
 def audit_record(call: Call, outcome: str) -> AuditRecord:
-    caller, params = call.caller, call.params
+    params = call.params
+    arguments = params.get("arguments") or params.get("argument")
+    return _record(call, outcome, label(call.method) or "", stored_arguments(arguments, whole=bool(call.database)))
+
+
+def counted_record(call: Call, outcome: str) -> AuditRecord:
+    """For a summary. A client chooses the method's name, and must not be able to open new ones with it."""
+    return _record(call, outcome, known_method(call.method), None)
+
+
+def _record(call: Call, outcome: str, method: str, arguments: str | None) -> AuditRecord:
     return AuditRecord(
         datetime.fromtimestamp(call.started, UTC),
         call.request_id,
-        label(call.method) or "",
+        method,
         outcome,
-        caller.tenant.id,
-        caller.tenant.name,
-        caller.actor,
-        caller.credential,
-        label(call.client.name),
-        call.address,
-        label(params.get("name") or params.get("uri")),
-        call.database,
-        stored_arguments(params.get("arguments") or params.get("argument"), whole=call.database is not None),
-        call.rows,
-        round((time.time() - call.started) * 1000, 3),
+        *call.caller.owner,
+        client=label(call.client.name),
+        address=call.address,
+        tool=label(call.params.get("name") or call.params.get("uri")),
+        database=call.database,
+        arguments=arguments,
+        rows=call.rows,
+        duration_ms=round((time.time() - call.started) * 1000, 3),
     )

@@ -12,27 +12,37 @@ from mcp_types.methods import CLIENT_REQUESTS, validate_client_request
 from pydantic import ValidationError
 
 from app.core.audit import AuditLog, AuditRecord
+from app.core.budget import offload_if, wait_for_room
 from app.core.call import Call, InputRequired
 from app.core.change import Change
 from app.core.codec import Json
-from app.core.errors import ControlUnavailable, Failure, ProtocolError, Unauthenticated
+from app.core.errors import Code, ControlUnavailable, Failure, ProtocolError, Unauthenticated
 from app.core.keyring import Keyring
 from app.core.log import log
 from app.core.model import Caller
 from app.core.offer import json_result
 from app.gateway import outcomes, rounds
 from app.gateway.confirmation import Confirmations
-from app.gateway.menu import Menus
+from app.gateway.menu import Menu, Menus
 from app.gateway.methods import LISTEN, METERED, METHODS, Work
 from app.gateway.notices import Notices
 from app.gateway.quota import Quota
+from app.gateway.summaries import Allowances, Summaries
 
 MAX_OPEN_CALLS = 500
+BYTES_A_CALL = 8192
+"""A message counts as one more call for each of these."""
+_RECORDED_REFUSALS = 20
+_PAST_A_LIMIT = frozenset({Code.RATE_LIMITED, Code.BUSY})
 
 
 class Limiter(Protocol):
-    async def admit(self, caller: Caller) -> None:
-        """Raises a rate_limited Failure."""
+    """Both raise a rate_limited Failure."""
+
+    async def admit(self, caller: Caller, calls: int = 1) -> None: ...
+
+    async def admit_request(self, caller: Caller) -> None:
+        """From a wider allowance, for every request: also one that lists, pings or is invalid."""
 
 
 @dataclass
@@ -43,8 +53,10 @@ class Pipeline:
     limiter: Limiter
     confirmations: Confirmations
     audit: AuditLog
+    summaries: Summaries
     observers: Sequence[Callable[[Call, AuditRecord], None]] = ()
     _open_calls: Quota = field(default_factory=partial(Quota, "calls", MAX_OPEN_CALLS))
+    _refusals: Allowances = field(default_factory=Allowances)
 
     async def serve(self, call: Call) -> Json:
         """The result, or a ProtocolError. Neither leaves before the audit record is committed."""
@@ -62,51 +74,71 @@ class Pipeline:
                 await self._record(call, "cancelled")
             raise
         except ControlUnavailable:
+            await self.summaries.count(outcomes.counted_record(call, ControlUnavailable.OUTCOME))
             raise
         except Exception:
             log.exception("internal error", request_id=call.request_id)
             answer, outcome = outcomes.internal_error(call), "internal_error"
 
-        await self._record(call, outcome)
+        if call.method != "ping" or outcome != "ok" or call.size >= BYTES_A_CALL:
+            await self._record(call, outcome)
         if isinstance(answer, ProtocolError):
-            raise answer
+            try:
+                raise answer
+            finally:
+                del answer  # Or its traceback would keep the whole message until the next collection.
         return outcomes.for_era(call, answer)
 
-    async def refuse(self, call: Call, error: ProtocolError) -> None:
-        """Record a request that its transport turned away."""
-        await self._record(call, outcomes.outcome_of(error))
+    async def admit(self, call: Call) -> None:
+        """What any message costs its sender, before it is looked at. Raises a Failure."""
+        await self.limiter.admit_request(call.caller)
+        if call.size >= BYTES_A_CALL:
+            await self.limiter.admit(call.caller, call.size // BYTES_A_CALL + (call.method in METERED))
+
+    async def refuse(self, call: Call, error: ProtocolError | Failure) -> None:
+        """Record a request that its transport turned away. Past its sender's limit, that is raised in its place."""
+        if isinstance(error, Failure):
+            return await self._record(call, error.code)
+        await self.admit(call)
+        return await self._record(call, outcomes.outcome_of(error))
 
     async def _run(self, call: Call) -> tuple[Json, str]:
-        """Validate, authorize, limit, run and confirm. Returns the result and its outcome."""
-        _validate(call)
+        """Charge, validate, authorize, limit, run and confirm. Returns the result and its outcome."""
+        if self.audit.problem:
+            await self.audit.check()
+        await self.admit(call)
+        await offload_if(call.is_large, _validate, call)
         if call.method == LISTEN:
             await self.notices.stream(call)
-        work = self._authorize(call)
-        if call.method in METERED:
+        work = await offload_if(call.is_large, self._authorize, call, await self.menus.of(call.caller.tenant))
+        if call.method in METERED and call.size < BYTES_A_CALL:
             await self.limiter.admit(call.caller)
         tenant_id = call.caller.tenant.id
         self._open_calls.take(tenant_id)
         try:
+            await wait_for_room()
             result: Json | Change = await work()
             if isinstance(result, dict):
                 return result, "tool_error" if result.get("isError") else "ok"
+            await self.audit.check()  # Even a preview runs triggers.
             settled, outcome = await self.confirmations.settle(call, result, self._record)
             return json_result(settled), outcome
         finally:
             self._open_calls.give_back(tenant_id)
 
-    def _authorize(self, call: Call) -> Work:
+    def _authorize(self, call: Call, menu: Menu) -> Work:
         if call.client.is_modern:
             rounds.resume(call, self.keyring)
-        return METHODS[call.method](call, self.menus.of(call.caller.tenant))
+        return METHODS[call.method](call, menu)
 
     async def _record(self, call: Call, outcome: str) -> None:
-        if call.method == "ping":
-            return
-        record = outcomes.audit_record(call, outcome)
+        if outcome in _PAST_A_LIMIT and not self._refusals.take((call.caller.member_id, outcome), _RECORDED_REFUSALS):
+            return await self.summaries.count(outcomes.counted_record(call, outcome))
+        record = await offload_if(call.is_large, outcomes.audit_record, call, outcome)
         await self.audit.record(record)
         for observe in self.observers if outcome != "started" else ():
             observe(call, record)
+        return None
 
 
 def _validate(call: Call) -> None:

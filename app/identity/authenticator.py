@@ -10,7 +10,7 @@ from app.control.database import Control
 from app.control.feed import Feed
 from app.core.background import detach
 from app.core.batch import Batcher
-from app.core.errors import Code, Failure, Unauthenticated
+from app.core.errors import Code, Failure, Owner, Unauthenticated
 from app.core.events import Events
 from app.core.model import Caller, Scope
 from app.core.turns import Turns
@@ -54,9 +54,10 @@ class Authenticator:
 
     async def standing(self, digest: bytes) -> Standing:
         """Of the stored token, grant or client secret that has this digest."""
-        if standing := self._cache.get(digest) or (await self._lookups.submit(digest)).get(digest):
-            return standing
-        raise Unauthenticated("unknown", _UNKNOWN)
+        found = self._cache.get(digest) or (await self._lookups.submit(digest)).get(digest)
+        if isinstance(found, Standing):
+            return found
+        raise Unauthenticated("unknown", _UNKNOWN, owner=found)
 
     async def member(
         self,
@@ -80,7 +81,7 @@ class Authenticator:
         if used:
             await tokens.mark_used(self._control, used)
 
-    async def _look_up(self, digests: Sequence[bytes]) -> dict[bytes, Standing]:
+    async def _look_up(self, digests: Sequence[bytes]) -> dict[bytes, Standing | Owner]:
         read_at = self._cache.version
         rows = await tokens.look_up(self._control, digests)
         tenants = await self._cache.tenants({row["tenant_id"] for row in rows})
@@ -91,7 +92,8 @@ class Authenticator:
         }
         for digest, standing in found.items():
             self._cache.keep(digest, standing, read_at)
-        return found
+        unknown = [digest for digest in digests if digest not in found]
+        return {**found, **(await tokens.former_owners(self._control, unknown) if unknown else {})}
 
     async def _verify(self, jwts: PersonVerifier, token: str, digest: bytes) -> Standing:
         if digest not in self._resolving:
@@ -116,6 +118,7 @@ class Authenticator:
                 standing = await self.member(member_id, credential, scopes, expires_at, is_agent=person.is_service)
             self._cache.keep(digest, standing, read_at)
         except Unauthenticated as refused:
+            refused.owner = refused.owner or Owner(actor=person.name[:200], credential=f"jwt:{person.subject}"[:200])
             return refused
         except Failure as failure:
             if failure.code is Code.BUSY:

@@ -47,9 +47,9 @@ class Standing(NamedTuple):
 
     def admitted(self) -> Caller:
         if self.refusal:
-            raise Unauthenticated(*self.refusal, caller=self.caller)
+            raise Unauthenticated(*self.refusal, owner=self.caller.owner)
         if self.caller.expires_at <= time.time():
-            raise Unauthenticated("expired", "The token has expired. Ask for a new one.", caller=self.caller)
+            raise Unauthenticated("expired", "The token has expired. Ask for a new one.", owner=self.caller.owner)
         return self.caller
 
 

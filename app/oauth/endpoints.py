@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from app.control.names import fold
-from app.core.codec import Json, loads
+from app.core.codec import Json
 from app.core.errors import Code, ControlUnavailable, Failure, Unauthenticated, not_found
 from app.core.model import Scope, own_scopes
 from app.core.settings import Settings
@@ -22,7 +22,7 @@ from app.oauth.clients import Client
 from app.oauth.errors import OAuthError
 from app.oauth.grants import Grants
 from app.web.errors import status_of
-from app.web.requests import read_body, read_form
+from app.web.requests import read_form, read_json
 from app.web.site import site_of
 
 _GRANT_TYPES = ("authorization_code", "refresh_token", "client_credentials")
@@ -102,7 +102,7 @@ async def _server(request: Request) -> Json:
 async def _register(request: Request) -> Json:
     site = site_of(request)
     try:
-        metadata = loads(await read_body(request))
+        metadata = await read_json(request)
     except ValueError:
         metadata = None
     if not isinstance(metadata, dict):

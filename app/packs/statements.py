@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from app.core.budget import offload_if
 from app.core.call import Call
 from app.core.codec import Json
 from app.core.errors import Failure
@@ -25,6 +26,7 @@ from app.tenantdb.write_guard import check_write
 from app.tenantdb.writes import SqlChange
 
 TYPED_SO_FAR = Parameter("typed", "string", "What was typed so far.", required=True, max_length=1000)
+_LARGE_RESULT_CHARS = 50_000
 # PostgreSQL reads such a literal once, when the statement is prepared.
 _MOMENT = re.compile(r"['$\s,\[({](now|today|tomorrow|yesterday)\b(?!\s*\()", re.IGNORECASE)
 
@@ -45,6 +47,12 @@ class Site(NamedTuple):
 class Rows(NamedTuple):
     records: list[Json]
     is_cut: bool
+
+
+def _rows_of(text: str) -> Rows:
+    result = orjson.loads(text)
+    names = [column["name"] for column in result["columns"]]
+    return Rows([dict(zip(names, row, strict=True)) for row in result["rows"]], result["truncated"])
 
 
 def guarded(sql: str, dialect: Dialect) -> Statement:
@@ -84,7 +92,7 @@ class Declared:
 
     @cached_property
     def statement(self) -> Statement:
-        return guarded_anywhere(self.sql)
+        return guarded_anywhere(self.sql).trimmed()
 
     @property
     def writes(self) -> bool:
@@ -94,7 +102,7 @@ class Declared:
     def _has_one_plan(self) -> bool:
         """PostgreSQL soon gives a prepared statement a generic plan, in which `$1 = 'any' or ...` uses no index."""
         is_fixed = all(each.required for each in self.parameters) and not _MOMENT.search(self.sql)
-        return is_fixed and not _branches_on_a_parameter(self.statement.tree)
+        return is_fixed and not _branches_on_a_parameter(guarded_anywhere(self.sql).tree)
 
     async def text(self, call: Call, arguments: Json, max_rows: int | None = None, spare_bytes: int = 0) -> str:
         """The rows in `query`'s result shape."""
@@ -106,14 +114,13 @@ class Declared:
         table = await call.with_progress(read(source, call.caller, request))
         if table.has_more or len(table.rows) > max_rows:
             table.extra["hint"] = "There are more rows. Narrow the arguments to see others."
-        text = table.render(max_rows, limits.max_result_bytes - spare_bytes)
+        text = await table.render(max_rows, limits.max_result_bytes - spare_bytes)
         call.rows = (call.rows or 0) + len(table.rows)
         return text
 
     async def rows(self, call: Call, arguments: Json) -> Rows:
-        result = orjson.loads(await self.text(call, arguments))
-        names = [column["name"] for column in result["columns"]]
-        return Rows([dict(zip(names, row, strict=True)) for row in result["rows"]], result["truncated"])
+        text = await self.text(call, arguments)
+        return await offload_if(len(text) > _LARGE_RESULT_CHARS, _rows_of, text)
 
     async def change(self, call: Call, arguments: Json) -> SqlChange:
         source = self.site.sources.for_call(call, self.site.database.name)
@@ -122,7 +129,7 @@ class Declared:
     async def _statement_for(self, source: Source) -> Statement:
         dialect = await source.dialect_for(self.sql, writes=self.writes)
         if dialect != self.statement.dialect:
-            self.statement = guarded(self.sql, dialect)
+            self.statement = await source.checked(self.sql, guarded, writes=self.writes)
         return self.statement
 
     def _values(self, arguments: Json) -> list[Any]:

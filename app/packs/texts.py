@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from app.core.budget import offload
 from app.core.call import Call
 from app.core.codec import Json
 from app.core.model import Scope
@@ -50,7 +51,7 @@ class DeclaredResource(_DeclaredText):
     async def _read(self, call: Call, variables: Json) -> Json:
         arguments = check_arguments(self._parameters, variables)
         if self._template:
-            text = _render(call, self._template, arguments, {"rows": await self._sql.rows(call, arguments)})
+            text = await _render(call, self._template, arguments, {"rows": await self._sql.rows(call, arguments)})
         else:
             text = await self._sql.text(call, arguments)
         return text_contents(call.params["uri"], text, self._mime_type)
@@ -82,13 +83,13 @@ class DeclaredPrompt(_DeclaredText):
     async def _get(self, call: Call, arguments: Json) -> Json:
         results = {name: await query.rows(call, arguments) for name, query in self._queries.items()}
         messages = [
-            {"role": role, "content": {"type": "text", "text": _render(call, template, arguments, results)}}
+            {"role": role, "content": {"type": "text", "text": await _render(call, template, arguments, results)}}
             for role, template in self._messages
         ]
         return {"description": self._spec.description, "messages": messages}
 
 
-def _render(call: Call, template: TextTemplate, arguments: Json, results: dict[str, Rows]) -> str:
+async def _render(call: Call, template: TextTemplate, arguments: Json, results: dict[str, Rows]) -> str:
     variables = arguments | {name: rows.records for name, rows in results.items()}
-    text = template.render(variables, call.caller.tenant.limits.max_result_bytes - len(_CUT_NOTICE))
+    text = await offload(template.render, variables, call.caller.tenant.limits.max_result_bytes - len(_CUT_NOTICE))
     return text + _CUT_NOTICE if any(rows.is_cut for rows in results.values()) else text

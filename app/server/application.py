@@ -1,7 +1,6 @@
 """The Starlette app."""
 
 import asyncio
-import gc
 import hmac
 import signal
 import threading
@@ -23,14 +22,16 @@ from starlette.types import Receive, Scope, Send
 from app.console import routes as console
 from app.control import signing_keys
 from app.core.batch import Batcher
+from app.core.budget import offload, sender
 from app.core.codec import Json
 from app.core.errors import ProtocolError
-from app.core.log import configure_logging
+from app.core.log import configure_logging, writer
 from app.core.settings import Settings
 from app.core.signing import JWKS_PATH
 from app.oauth import endpoints as oauth
 from app.server import telemetry
 from app.server.parts import FeatureFactory, Parts, running_parts
+from app.server.tuning import tune_process
 from app.transport.exchange import read_headers
 from app.web import errors, pages, signin
 
@@ -71,6 +72,7 @@ class Gatepost(Starlette):
                     self._check_host(read_headers(scope))
                 except ProtocolError as error:
                     return await PlainTextResponse(error.message, error.status)(scope, receive, send)
+                sender.set(self.parts.site.network(Request(scope)))
         return await super().__call__(scope, receive, send)
 
     def _check_host(self, headers: Mapping[str, str]) -> None:
@@ -87,9 +89,9 @@ class Gatepost(Starlette):
                 signal.signal(number, partial(self._start_draining, signal.getsignal(number)))
         async with running_parts(self._settings, self._draining, self._extra_features) as self.parts:
             self.state.site, self.state.console = self.parts.site, self.parts.console
-            # What start-up made is here to stay, so collections need not look at it again.
-            gc.freeze()
+            tune_process()
             yield
+        writer.flush()  # uvicorn ends the process by raising its signal again, which skips exit handlers.
 
     def _start_draining(self, stop_server: Any, number: int, frame: FrameType | None) -> None:
         self._draining.set()
@@ -106,6 +108,9 @@ class Gatepost(Starlette):
             return JSONResponse({"status": "shutting down"}, 503)
         if not self.parts.feed.is_current:
             return JSONResponse({"status": "no change feed from the control database"}, 503)
+        if self.parts.health.problem:
+            # Anyone may ask, so the cause goes only to the log.
+            return JSONResponse({"status": "the control database or its audit log cannot be written"}, 503)
         return JSONResponse({"status": "ok"})
 
     async def _metrics(self, request: Request) -> Response:
@@ -114,4 +119,4 @@ class Gatepost(Starlette):
             return PlainTextResponse("Set GATEPOST_METRICS_TOKEN to turn metrics on.", 404)
         if not hmac.compare_digest(request.headers.get("authorization", "").encode(), f"Bearer {token}".encode()):
             return PlainTextResponse("Send GATEPOST_METRICS_TOKEN as a bearer token.", 401)
-        return Response(telemetry.metrics(), media_type=CONTENT_TYPE_LATEST)
+        return Response(await offload(telemetry.metrics), media_type=CONTENT_TYPE_LATEST)

@@ -18,6 +18,7 @@ from app.gateway.confirmation import Confirmations
 from app.gateway.menu import Menus
 from app.gateway.notices import Notices
 from app.gateway.pipeline import Pipeline
+from app.gateway.summaries import Summaries
 from app.packs.feature import PackFeature
 from app.packs.file import PackFile
 from app.packs.trial import try_pack
@@ -31,8 +32,10 @@ _MAX_STREAMS = 16
 
 
 class _Unlimited:
-    async def admit(self, caller: Caller) -> None:
+    async def admit(self, caller: Caller, calls: int = 1) -> None:
         """One developer has nobody to starve."""
+
+    async def admit_request(self, caller: Caller) -> None: ...
 
 
 class _MemoryLedger:
@@ -51,6 +54,10 @@ class _MemoryLedger:
 
 
 class _AuditToStderr:
+    problem = None
+
+    async def check(self) -> None: ...
+
     async def record(self, record: AuditRecord) -> None:
         log.info("call", method=record.method, tool=record.tool, outcome=record.outcome, rows=record.rows)
 
@@ -77,6 +84,7 @@ async def serve_stdio(settings: LocalSettings, pack_files: Sequence[str] = ()) -
         limiter=_Unlimited(),
         confirmations=Confirmations(keyring, _MemoryLedger()),
         audit=_AuditToStderr(),
+        summaries=Summaries(_AuditToStderr()),
     )
     try:
         await sources.get(tenant, None).fetch_json("select to_json(true)")

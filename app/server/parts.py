@@ -12,7 +12,9 @@ from app.control.database import Control
 from app.control.feed import Feed
 from app.control.rates import RateLimiter
 from app.core.background import every
+from app.core.budget import Claim
 from app.core.events import Events
+from app.core.log import writer
 from app.core.offer import Feature
 from app.core.settings import Settings
 from app.gateway.confirmation import Confirmations
@@ -23,6 +25,7 @@ from app.identity.authenticator import Authenticator
 from app.identity.issuer import Issuer
 from app.packs.feature import PackFeature
 from app.server import telemetry
+from app.server.health import Health
 from app.server.services import Services, running_services
 from app.server.web import make_site
 from app.sql.feature import SqlFeature
@@ -43,6 +46,7 @@ FeatureFactory = Callable[[Events], Feature]
 class Parts:
     control: Control
     feed: Feed
+    health: Health
     endpoint: Endpoint
     site: Site
     console: Console
@@ -65,7 +69,7 @@ async def running_parts(
                 every(5, endpoint.authenticator.tidy),
                 every(60, site.sessions.expire),
             ):
-                yield Parts(services.control, services.feed, endpoint, site, console)
+                yield Parts(services.control, services.feed, services.health, endpoint, site, console)
 
 
 def _features(services: Services) -> list[Feature]:
@@ -87,6 +91,7 @@ def _pipeline(services: Services, features: Sequence[Feature], observers: Sequen
         limiter=RateLimiter(control, services.feed),
         confirmations=Confirmations(control.keyring, services.ledger, StoredApprovals(control)),
         audit=services.audit_log,
+        summaries=services.summaries,
         observers=observers,
     )
 
@@ -98,7 +103,9 @@ def _endpoint(services: Services, pipeline: Pipeline, issuer: Issuer | None, dra
         authenticator=Authenticator(services.control, services.feed, services.events, issuer),
         origins=origins,
         challenges=Challenges(services.settings, origins),
-        refusals=Refusals(services.audit_log, lambda reason: telemetry.AUTH_FAILURES.labels(reason).inc()),
+        refusals=Refusals(
+            services.audit_log, services.summaries, lambda reason: telemetry.AUTH_FAILURES.labels(reason).inc()
+        ),
         switchboard=Switchboard(services.sessions, services.mailbox, services.events),
         draining=draining,
     )
@@ -120,3 +127,5 @@ async def _sample_gauges(pools: Pools, endpoint: Endpoint) -> None:
     telemetry.CONNECTIONS.labels("busy").set(pools.busy)
     telemetry.CONNECTIONS.labels("idle").set(pools.idle)
     telemetry.OPEN_REQUESTS.set(len(endpoint.switchboard.running))
+    telemetry.HELD_BYTES.set(Claim.total)
+    telemetry.DROPPED_LINES.set(writer.dropped)

@@ -1,6 +1,5 @@
 """Runs the app under uvicorn, in one process or several."""
 
-import asyncio
 import multiprocessing
 import os
 import resource
@@ -12,33 +11,21 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import cast
 
 import uvicorn
 from prometheus_client.multiprocess import mark_process_dead
 from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 from app.core.log import configure_logging, log
-from app.core.outlet import DeferringTransport
+from app.server.http_connection import http_connection
+from app.transport.channel import DRAIN_SECONDS
 
-DRAIN_SECONDS = 40
+# A call is cut off with an answer of its own first.
+SHUTDOWN_SECONDS = DRAIN_SECONDS + 5
 # Longer than a load balancer's usual 60 s, so that it is never the gateway that closes an idle connection.
 _KEEP_ALIVE_SECONDS = 75
-_LINGER_SECONDS = 1
-
-
-class _Http(HttpToolsProtocol):
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self.transport = cast(asyncio.Transport, DeferringTransport(transport))
-
-    def shutdown(self) -> None:
-        """A proxy may be sending a POST on an idle connection, and cannot retry one. So serve it, then close."""
-        self.retire(within=_LINGER_SECONDS)
-        self.loop.call_later(_LINGER_SECONDS, super().shutdown)
 
 
 class _Supervisor(Multiprocess):
@@ -81,14 +68,14 @@ def run(make_app: Callable[[], ASGIApp], listener: socket.socket, workers: int =
         factory=True,
         workers=workers,
         lifespan="on",
-        http=_Http,
+        http=http_connection,  # type: ignore[arg-type]
         ws="none",
         log_config=None,
         access_log=False,
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=DRAIN_SECONDS,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         timeout_worker_healthcheck=30,
     )
     if workers == 1:

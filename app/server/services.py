@@ -4,7 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
-from app.control import audit, usage
+from app.control import audit_partitions, tokens, usage
+from app.control.audit_writer import AuditWriter
 from app.control.database import QUERY_SECONDS, Control
 from app.control.feed import BEAT_SECONDS, Feed
 from app.control.ledger import StoredLedger
@@ -13,7 +14,10 @@ from app.control.sessions import SessionStore, tenant_turns
 from app.core.background import every, finish_detached
 from app.core.events import Events
 from app.core.settings import Settings
+from app.gateway.summaries import FLUSH_SECONDS, Summaries
 from app.oauth import clients, grants
+from app.server import telemetry
+from app.server.health import Health
 from app.server.storage import open_control
 from app.tasks.board import Board
 from app.tasks.rows import expire_leases
@@ -31,7 +35,9 @@ class Services:
         self.console_control = for_console
         self.events = Events()
         self.feed = Feed(control, self.events)
-        self.audit_log = audit.AuditWriter(control)
+        self.audit_log = AuditWriter(control)
+        self.summaries = Summaries(self.audit_log, telemetry.count_refusal)
+        self.health = Health(control, self.feed, self.audit_log)
         self.ledger = StoredLedger(control)
         turns = tenant_turns()
         self.sessions = SessionStore(control, turns)
@@ -45,10 +51,8 @@ class Services:
     async def expire(self) -> None:
         for store in (self.sessions, self.mailbox, self.ledger):
             await store.expire()
-        for expire in (usage.expire, grants.expire, clients.expire):
+        for expire in (usage.expire, grants.expire, clients.expire, tokens.forget_removed):
             await expire(self.control)
-        if self.settings.audit_retention_days:
-            await audit.expire(self.control, self.settings.audit_retention_days)
 
 
 @asynccontextmanager
@@ -60,6 +64,7 @@ async def running_services(settings: Settings) -> AsyncIterator[Services]:
         # These run last to first, so whatever is still at work can write its audit record.
         stack.callback(services.feed.close)
         stack.push_async_callback(services.audit_log.drain)
+        stack.push_async_callback(services.summaries.flush)
         stack.push_async_callback(services.pools.close_idle, 0)
         stack.push_async_callback(finish_detached, QUERY_SECONDS)
         stack.push_async_callback(services.remotes.sweep, 0)
@@ -68,12 +73,17 @@ async def running_services(settings: Settings) -> AsyncIterator[Services]:
         await services.feed.beat()
         for seconds, job in (
             (BEAT_SECONDS, services.feed.beat),
+            (BEAT_SECONDS, services.audit_log.watch),
+            (1, services.health.probe),
+            (0.1, services.health.report),
+            (FLUSH_SECONDS, services.summaries.flush),
             (1, services.refresher.start_due),
             (2, partial(expire_leases, for_tasks)),
             (5, services.sources.sweep),
             (5, partial(usage.roll_up, for_console)),
             (60, services.remotes.sweep),
             (60, services.expire),
+            (60, partial(audit_partitions.maintain, for_console, settings.audit_retention_days)),
         ):
             await stack.enter_async_context(every(seconds, job))
         yield services

@@ -12,10 +12,9 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from app.core.audit import SUCCESSES, AuditRecord
 from app.core.call import Call
-from app.core.errors import invalid
-from app.core.log import write_to_log
-from app.core.outlet import Outlet
-from app.gateway.methods import LISTEN, METHODS
+from app.core.errors import ControlUnavailable, invalid
+from app.core.log import writer
+from app.gateway.methods import known_method
 
 Observer = Callable[[Call, AuditRecord], None]
 
@@ -36,11 +35,13 @@ CONNECTIONS = Gauge(
     multiprocess_mode="livesum",
 )
 OPEN_REQUESTS = Gauge("gatepost_open_requests", "Calls and streams in progress.", multiprocess_mode="livesum")
+READY = Gauge("gatepost_ready", "1 while calls can be authenticated and audited.", multiprocess_mode="livemin")
+HELD_BYTES = Gauge("gatepost_held_bytes", "Memory claimed for open requests.", multiprocess_mode="livesum")
+DROPPED_LINES = Gauge("gatepost_log_lines_dropped", "Since the process started.", multiprocess_mode="livesum")
 
 
 def call_logger() -> Observer:
     """Writes the line itself. The general logger would cost a tenth of a small call."""
-    outlet = Outlet(write_to_log)
 
     def log_call(_: Call, record: AuditRecord) -> None:
         line = {
@@ -55,20 +56,21 @@ def call_logger() -> Observer:
             "level": "info",
             "time": record.time,
         }
-        outlet.write(orjson.dumps(line, option=orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE))
+        writer.write(orjson.dumps(line, option=orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE))
 
     return log_call
 
 
 def count_call(_: Call, record: AuditRecord) -> None:
-    calls, seconds = _series(record.tenant, _known_method(record), record.outcome)
+    calls, seconds = _series(record.tenant, known_method(record.method), record.outcome)
     calls.inc()
     seconds.observe(record.duration_ms / 1000)
 
 
-def _known_method(record: AuditRecord) -> str:
-    """A client chooses the method's name, and must not be able to mint labels with it."""
-    return record.method if record.method in METHODS or record.method == LISTEN else "other"
+def count_refusal(record: AuditRecord) -> None:
+    """For one that goes into a summary. Refused credentials have a metric of their own."""
+    if record.method != "authenticate" or record.outcome == ControlUnavailable.OUTCOME:
+        CALLS.labels(record.tenant or "", record.method, record.outcome).inc()
 
 
 @cache
@@ -112,7 +114,7 @@ def tracing(endpoint: str) -> Iterator[Observer]:
     def trace_call(call: Call, record: AuditRecord) -> None:
         fields = ("request_id", "tenant", "actor", "tool", "database", "outcome", "rows")
         span = tracer.start_span(
-            _known_method(record),
+            known_method(record.method),
             context=extract(_trace_context(call)),
             kind=SpanKind.SERVER,
             attributes={f"gatepost.{name}": value for name in fields if (value := getattr(record, name)) is not None},

@@ -11,9 +11,9 @@ from app.core.offer import DESTRUCTIVE, READ_ONLY, Offering, Resource, Tool, jso
 from app.core.parameters import Parameter
 from app.sql import describe
 from app.sql.repair import naming_real_objects
-from app.tenantdb.catalog import loosely
 from app.tenantdb.guard import check_read
 from app.tenantdb.reads import Read, read
+from app.tenantdb.snapshot import loosely
 from app.tenantdb.source import Sources
 from app.tenantdb.write_guard import check_write
 from app.tenantdb.writes import SqlChange
@@ -126,16 +126,16 @@ class SqlFeature:
 
     async def _query(self, call: Call, arguments: Json) -> Json:
         source, limits = self._sources.for_call(call, arguments["database"]), call.caller.tenant.limits
-        statement = check_read(arguments["statement"], await source.dialect_for(arguments["statement"]))
+        statement = await source.checked(arguments["statement"], check_read)
         request = Read(statement, arguments["params"] or (), min(arguments["max_rows"], limits.max_rows))
         table = await naming_real_objects(source, statement, call.with_progress(read(source, call.caller, request)))
-        text = table.render(request.max_rows, limits.max_result_bytes)
+        text = await table.render(request.max_rows, limits.max_result_bytes)
         call.rows = len(table.rows)
         return text_result(text)
 
     async def _execute(self, call: Call, arguments: Json) -> SqlChange:
         source = self._sources.for_call(call, arguments["database"])
-        statement = check_write(arguments["statement"], await source.dialect_for(arguments["statement"], writes=True))
+        statement = await source.checked(arguments["statement"], check_write, writes=True)
         return _AdHocChange(call, source, statement, arguments["params"] or [])
 
     async def _describe_schema(self, call: Call, arguments: Json) -> Json:
@@ -155,12 +155,16 @@ class SqlFeature:
 
     async def _tables(self, call: Call) -> list[Json]:
         snapshot = await self._sources.for_call(call, None).catalog.snapshot()
-        return [{"name": relation.sql_name} for relation in snapshot.relations.values()]
+        return await snapshot.compute(lambda: [{"name": name} for name in snapshot.names.values()])
 
     async def _complete_table(self, call: Call, _argument: str, typed: str) -> list[str]:
-        start = loosely(typed)
-        names = [table["name"] for table in await self._tables(call) if start in loosely(table["name"])]
-        return sorted(names, key=lambda name: not loosely(name).startswith(start))
+        snapshot, start = await self._sources.for_call(call, None).catalog.snapshot(), loosely(typed[:200])
+
+        def matches() -> list[str]:
+            names = [name for name in snapshot.names.values() if start in loosely(name)]
+            return sorted(names, key=lambda name: not loosely(name).startswith(start))
+
+        return await snapshot.compute(matches)
 
 
 async def _whoami(call: Call, _: Json) -> Json:

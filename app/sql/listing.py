@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from app.core.codec import Json
 from app.core.text import counted
-from app.tenantdb.catalog import Attribute, Key, Relation, Snapshot
+from app.tenantdb.catalog import MAX_LABELS
+from app.tenantdb.snapshot import Attribute, Key, Relation, Snapshot
 
 _KINDS = {"v": "view", "m": "materialized view", "p": "partitioned", "f": "foreign"}
 _KEYS = {"p": "PK", "u": "UNIQUE", "f": "FK"}
@@ -20,9 +21,9 @@ _OVERVIEW_COMMENT_CHARS = 160
 
 
 def overview(relation: Relation, snapshot: Snapshot) -> str:
-    keys = list(_readable_keys(relation, snapshot))
+    keys, spelled_out = list(_readable_keys(relation, snapshot)), set[str]()
     parts = [
-        _column(attribute, relation, keys, snapshot, _OVERVIEW_LABELS)
+        _column(attribute, keys, snapshot, _OVERVIEW_LABELS, spelled_out)
         + _comment(attribute.comment, " /* {} */", _OVERVIEW_COMMENT_CHARS)
         for attribute in relation.attributes.values()
     ]
@@ -31,10 +32,10 @@ def overview(relation: Relation, snapshot: Snapshot) -> str:
 
 
 def detail(relation: Relation, snapshot: Snapshot, extra: Json) -> str:
-    keys = list(_readable_keys(relation, snapshot))
+    keys, spelled_out = list(_readable_keys(relation, snapshot)), set[str]()
     defaults = extra["defaults"] or {}
     lines = [
-        _column(attribute, relation, keys, snapshot, None)
+        _column(attribute, keys, snapshot, MAX_LABELS, spelled_out)
         + (" not null" if attribute.not_null else "")
         + (" NOT VALID" if any(key.kind == "n" and key.columns == [number] for key in relation.keys) else "")
         + (f" {defaults[str(number)]}" if str(number) in defaults else "")
@@ -45,8 +46,7 @@ def detail(relation: Relation, snapshot: Snapshot, extra: Json) -> str:
     lines += [*extra["checks"], *extra["indexes"]]
     lines += [
         f"referenced by {other.sql_name}({_names(other, key.columns, key)}){_caveat(key)}"
-        for other in snapshot.relations.values()
-        if any(key.target == relation.oid for key in other.keys)
+        for other in snapshot.referring_to(relation)
         for key in _readable_keys(other, snapshot)
         if key.target == relation.oid
     ]
@@ -67,11 +67,13 @@ def _title(relation: Relation) -> str:
     return f"{relation.sql_name} ({text})" if (text := ", ".join(filter(None, notes))) else relation.sql_name
 
 
-def _column(attribute: Attribute, relation: Relation, keys: list[Key], snapshot: Snapshot, labels: int | None) -> str:
+def _column(attribute: Attribute, keys: list[Key], snapshot: Snapshot, labels: int, spelled_out: set[str]) -> str:
+    """An enum's labels are given once in a table, and `spelled_out` has those that were."""
     type_name = attribute.type
     for pattern, short in _SHORT_TYPES:
         type_name = pattern.sub(short, type_name)
-    if attribute.labels:
+    if attribute.labels and type_name not in spelled_out:
+        spelled_out.add(type_name)
         shown = ["'" + label.replace("'", "''") + "'" for label in attribute.labels[:labels]]
         type_name += f"({','.join(shown)}{',…' if len(shown) < len(attribute.labels) else ''})"
     marks = [
@@ -88,7 +90,7 @@ def _key(key: Key, relation: Relation, snapshot: Snapshot) -> str:
 
 
 def _target(key: Key, snapshot: Snapshot) -> str:
-    target = snapshot.relations[key.target]
+    target = snapshot[key.target]
     return f"-> {target.sql_name}({_names(target, key.target_columns or (), key)})"
 
 
@@ -107,7 +109,7 @@ def _readable_keys(relation: Relation, snapshot: Snapshot) -> Iterator[Key]:
     for key in relation.keys:
         if key.kind not in _KEYS:
             continue
-        target = snapshot.relations.get(key.target)
+        target = snapshot.get(key.target)
         is_target_readable = target and set(key.target_columns or ()) <= target.attributes.keys()
         if set(key.columns) <= relation.attributes.keys() and (key.kind != "f" or is_target_readable):
             yield key

@@ -4,13 +4,14 @@ import asyncio
 import re
 from collections.abc import Awaitable
 from contextlib import suppress
+from itertools import islice
 from typing import TypeVar
 
 from app.core.background import detach
 from app.core.errors import Failure
 from app.sql.search import nearest
-from app.tenantdb.catalog import loosely
 from app.tenantdb.parser import Statement
+from app.tenantdb.snapshot import Snapshot, loosely
 from app.tenantdb.source import Source
 
 T = TypeVar("T")
@@ -19,6 +20,7 @@ _UNKNOWN_TABLE, _UNKNOWN_COLUMN, _DENIED = "42P01", "42703", "42501"
 _IDENTIFIER = r'(?:"(?:[^"]|"")+"|[\w$]+)'
 _DOTTED_NAME = re.compile(rf"{_IDENTIFIER}(?:\s*\.\s*{_IDENTIFIER})*")
 _MAX_COLUMNS_SHOWN = 60
+_MAX_TABLES = 30
 _OTHER_DATABASE_SECONDS = 2
 
 
@@ -35,7 +37,8 @@ async def in_other_database(source: Source, table: str) -> str | None:
 
     async def advice(other: Source) -> str | None:
         with suppress(Failure):
-            for relation in (await other.catalog.snapshot()).named(table):
+            snapshot = await other.catalog.snapshot()
+            for relation in await snapshot.compute(lambda: snapshot.named(table)):
                 name = other.database.name
                 return f'{relation.sql_name} is in your database {name}: call again with database="{name}".'
         return None
@@ -56,27 +59,25 @@ async def _add_real_names(failure: Failure, source: Source, statement: Statement
     position = failure.details.get("position")
     match = _DOTTED_NAME.match(statement.sql, position - 1) if position else None
     wrong = match[0] if match else ""
-    used = {each.oid: each for name in statement.relations for each in snapshot.named(str(name))}.values()
-    columns = [f"{each.sql_name}.{attribute.name}" for each in used for attribute in each.attributes.values()]
-
-    if (
-        sqlstate == _UNKNOWN_TABLE
-        and wrong
-        and not any(loosely(str(name)) == loosely(wrong) for name in statement.relations)
-    ):
+    if not wrong and sqlstate == _UNKNOWN_TABLE and (quoted := re.search('"(.*)"', failure.message)):
+        wrong = quoted[1]
+    is_table = any(loosely(str(name)) == loosely(wrong) for name in statement.relations)
+    if sqlstate != _UNKNOWN_TABLE:
+        advice = await snapshot.compute(lambda: _about_columns(snapshot, statement, wrong, failure.hint))
+    elif wrong and not is_table:
         advice = "Qualify a column with a name or an alias from the FROM clause."
-    elif sqlstate == _UNKNOWN_TABLE and (elsewhere := await in_other_database(source, wrong)):
-        failure.hint = elsewhere
-        return
-    elif sqlstate == _UNKNOWN_TABLE:
-        names = nearest(wrong, (each.sql_name for each in snapshot.relations.values()))
-        advice = f"Nearest tables: {', '.join(names)}." if names else "describe_schema lists the tables."
-    elif wrong and (names := nearest(wrong, columns)):
-        if all(f'"{name}"' in failure.hint for name in names):
-            return  # PostgreSQL's own hint has named them.
-        advice = f"Nearest columns: {', '.join(names)}."
-    elif columns:
-        advice = f"Columns that you can read: {', '.join(columns[:_MAX_COLUMNS_SHOWN])}."
+    elif elsewhere := await in_other_database(source, wrong):
+        failure.hint, advice = "", elsewhere
     else:
-        return
-    failure.hint = f"{failure.hint} {advice}"
+        names = await snapshot.compute(lambda: nearest(wrong, snapshot.names.values()))
+        advice = f"Nearest tables: {', '.join(names)}." if names else "describe_schema lists the tables."
+    failure.hint = f"{failure.hint} {advice}".strip()
+
+
+def _about_columns(snapshot: Snapshot, statement: Statement, wrong: str, hint: str) -> str:
+    used = {each.oid: each for name in islice(statement.relations, _MAX_TABLES) for each in snapshot.named(str(name))}
+    columns = [f"{each.sql_name}.{column.name}" for each in used.values() for column in each.attributes.values()]
+    if wrong and (names := nearest(wrong, columns)):
+        # PostgreSQL's own hint may have named them.
+        return "" if all(f'"{name}"' in hint for name in names) else f"Nearest columns: {', '.join(names)}."
+    return f"Columns that you can read: {', '.join(columns[:_MAX_COLUMNS_SHOWN])}." if columns else ""

@@ -1,74 +1,71 @@
 """Finding tables by what they are called and what is said about them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from difflib import get_close_matches
 from heapq import nlargest
-from typing import NamedTuple
+from itertools import islice
 
-from app.tenantdb.catalog import Relation, Snapshot, loosely
+from app.tenantdb.snapshot import Snapshot, loosely
 
 _MAX_WORDS = 12
 _SHORTLIST = 100
 
 
-class _Text(NamedTuple):
-    relation: Relation
-    name: str
-    qualified: str
-    columns: str
-    comments: str
-
-
 class Index:
     def __init__(self, snapshot: Snapshot) -> None:
+        self._oids = list(snapshot)
+        # One string for each table, since the garbage collector stops the process for as long as it takes over tuples.
         self._texts = [
-            _Text(
-                relation,
-                relation.name.lower(),
-                f"{relation.schema}.{relation.name}".lower(),
-                "".join(f" {loosely(attribute.name)} " for attribute in relation.attributes.values()),
-                " ".join(filter(None, [relation.comment, *(a.comment for a in relation.attributes.values())])).lower(),
-            )
-            for relation in sorted(snapshot.relations.values(), key=lambda relation: len(relation.name))
+            "\0".join(
+                [
+                    relation.name,
+                    f"{relation.schema}.{relation.name}",
+                    "".join(f" {loosely(attribute.name)} " for attribute in relation.attributes.values()),
+                    " ".join(filter(None, [relation.comment, *(a.comment for a in relation.attributes.values())])),
+                ]
+            ).lower()
+            for relation in snapshot.values()
         ]
 
-    def search(self, query: str) -> list[Relation]:
+    def search(self, query: str) -> list[int]:
         """Best first: a table's name outranks a column's, which outranks a comment. Shorter names win ties."""
         scores = [0] * len(self._texts)
         for word in re.findall(r"[\w.]+", query.lower())[:_MAX_WORDS]:
             stem = _stem(word)
             scores = [score + _score(text, word, stem) for score, text in zip(scores, self._texts, strict=True)]
-        ranked = sorted((at for at, score in enumerate(scores) if score), key=scores.__getitem__, reverse=True)
-        return [self._texts[at].relation for at in ranked]
+        ranks = {at: self._texts[at].index("\0") - 100 * score for at, score in enumerate(scores) if score}
+        return [self._oids[at] for at in sorted(ranks, key=ranks.__getitem__)]
 
 
-def nearest(name: str, candidates: Iterable[str], count: int = 3) -> list[str]:
+def nearest(name: str, candidates: Collection[str], count: int = 3) -> list[str]:
     """The real names that `name` most likely meant, whatever their schema, case or quotes."""
 
     def bare(text: str) -> str:
         return loosely(text).rpartition(".")[2]
 
-    by_bare: dict[str, list[str]] = {}
-    for candidate in candidates:
-        by_bare.setdefault(bare(candidate), []).append(candidate)
+    by_bare = dict.fromkeys(bare(candidate) for candidate in candidates)
     wanted = bare(name)[:63]
     # difflib is too slow for thousands of names, so it sees only those that share the most pairs of letters.
     pairs = {wanted[at : at + 2] for at in range(len(wanted) - 1)}
     likely = nlargest(_SHORTLIST, by_bare, key=lambda each: sum(map(each.__contains__, pairs)) - len(each) / 10)
     close = get_close_matches(wanted, likely, count) or [each for each in by_bare if _stem(wanted) in each]
-    return [candidate for match in close for candidate in by_bare[match]][:count]
+    found = (candidate for match in close for candidate in candidates if bare(candidate) == match)
+    return list(islice(found, count))
 
 
 def _stem(word: str) -> str:
     return re.sub(r"(?<=\w{3})(ies|(?<=ss)es|(?<!s)s|y)$", "", word)
 
 
-def _score(text: _Text, word: str, stem: str) -> int:
-    if word in {text.name, text.qualified}:
+def _score(text: str, word: str, stem: str) -> int:
+    if stem not in text:
+        return 0
+    name, qualified, columns, comments = text.split("\0")
+    if word in {name, qualified}:
         return 100
-    if stem in text.name:
-        return 60 if stem == _stem(text.name) else 30
-    if stem in text.columns:
-        return 12 if f" {word} " in text.columns else 8
-    return 5 if stem in text.qualified else 3 if stem in text.comments else 0
+    if stem in name:
+        return 60 if stem == _stem(name) else 30
+    if stem in columns:
+        return 12 if f" {word} " in columns else 8
+    return 5 if stem in qualified else 3 if stem in comments else 0

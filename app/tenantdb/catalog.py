@@ -3,14 +3,22 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
+from app.core.budget import offload
 from app.core.codec import Json
+from app.tenantdb.connection import json_of
 from app.tenantdb.row_security import HIDES_ALL_ROWS
+from app.tenantdb.snapshot import Snapshot, loosely, suffixes
+from app.tenantdb.wire import Keep, Reply
 
 FRESH_SECONDS = 1
+MAX_TABLES = 75_000
+MAX_LABELS = 1000
+_MAX_COMMENT_CHARS = 4000
+_KEPT_TABLES = Keep(MAX_TABLES, size=32_000_000)
+_KEPT_LABELS = Keep(10_000, size=2_000_000)
+_EMPTY = Snapshot([], {}, "")
 
 USER_SCHEMA = "n.nspname !~ '^pg_' and n.nspname not in ('information_schema', 'gatepost')"
 IN_SCHEMAS = "(cardinality($1::name[]) = 0 or n.nspname = any($1))"
@@ -43,7 +51,7 @@ _FINGERPRINT = f"""
 select json_build_array(current_setting('TimeZone'), {_VERSIONS}, (select sum(reltuples::numeric) from pg_class))
 """
 
-# A partition, or a child table that adds no column, is a part of its parent and is not listed.
+# A partition, or a child table that adds no column, is a part of its parent, and is shown only by name.
 _RELATIONS = f"""
 with recursive readable as ({_READABLE}),
 family(ancestor, oid) as (
@@ -59,18 +67,21 @@ parts as (
     where not exists (select from pg_attribute
                       where attrelid = family.oid and attnum > 0 and attinhcount = 0 and not attisdropped))
 select json_build_array(
-    c.oid::bigint, c.oid::regclass::text, r.nspname, c.relname, c.relkind,
+    c.oid::bigint,
+    case when r.nspname = any($3::name[]) then format('%I.%I', r.nspname, c.relname) else c.oid::regclass::text end,
+    r.nspname, c.relname, c.relkind,
     case when below.oid is null then nullif(c.reltuples, -1)::numeric
          else nullif(coalesce(below.estimate, 0) + greatest(c.reltuples, 0)::numeric * (c.relkind <> 'p')::int,
                      case when below.has_unknown then 0 end) end::bigint,
     case when c.relkind = 'p' then 0 else coalesce(below.tables, 0) end,
-    (select description from pg_description where objoid = c.oid and classoid = c.tableoid and objsubid = 0),
+    (select left(description, {_MAX_COMMENT_CHARS}) from pg_description
+     where objoid = c.oid and classoid = c.tableoid and objsubid = 0),
     {HIDES_ALL_ROWS},
     (select json_agg(json_build_array(
-                a.attnum, quote_ident(a.attname), format_type(a.atttypid, a.atttypmod), a.attnotnull, d.description,
-                case when t.typtype = 'e' or t.oid >= 16384 then array(
-                    select enumlabel from pg_enum where enumtypid in (t.oid, t.typelem, t.typbasetype)
-                    order by enumsortorder) end) order by a.attnum)
+                a.attnum, quote_ident(a.attname), format_type(a.atttypid, a.atttypmod), a.attnotnull,
+                left(d.description, {_MAX_COMMENT_CHARS}),
+                case when t.oid < 16384 then 0 when t.typtype = 'e' then t.oid else greatest(t.typelem, t.typbasetype)
+                end::bigint) order by a.attnum)
      from pg_attribute a join pg_type t on t.oid = a.atttypid
      left join pg_description d on d.objoid = c.oid and d.classoid = c.tableoid and d.objsubid = a.attnum
      where a.attrelid = c.oid and a.attnum > 0 and not a.attisdropped
@@ -85,8 +96,16 @@ select json_build_array(
          from pg_constraint k
          where conrelid = c.oid and (contype in ('p', 'u', 'f') or contype = 'n' and not convalidated)) keys))
 from readable r join pg_class c using (oid) left join descendants below using (oid)
-where not exists (select from parts where parts.oid = c.oid)
+where case when $2::text[] is null then not exists (select from parts where parts.oid = c.oid)
+           else lower(replace(c.relname, '"', '')) = any($2) end
 order by not pg_table_is_visible(c.oid), r.nspname, c.relname
+limit {MAX_TABLES + 1}
+"""
+
+# Once for each type, however many columns have it.
+_LABELS = f"""
+select json_build_array(enumtypid::bigint, (array_agg(enumlabel order by enumsortorder))[:{MAX_LABELS + 1}])
+from pg_enum group by enumtypid order by count(*)
 """
 
 # An index or check that involves a withheld column would give its name away.
@@ -115,78 +134,24 @@ select json_build_object(
                     where k.conrelid = c.oid and k.contype in ('c', 'x') and {_HIDES_NOTHING.format("k")}
                     order by k.conname),
     'partitioned_by', case when has_table_privilege(c.oid, 'select') then pg_get_partkeydef(c.oid) end,
-    'definition', case when c.relkind in ('v', 'm') then pg_get_viewdef(c.oid, true) end)
+    'definition', case when c.relkind in ('v', 'm') then left(pg_get_viewdef(c.oid, true), 200000) end)
 from pg_class c where c.oid = any($1::oid[])
 """
 
 
-class Attribute(NamedTuple):
-    number: int
-    name: str
-    """Quoted where SQL needs it."""
-    type: str
-    not_null: bool
-    comment: str | None
-    labels: Sequence[str] | None
-
-
-class Key(NamedTuple):
-    kind: str
-    """p(rimary), u(nique), f(oreign), or n for a NOT NULL that was never validated."""
-    columns: Sequence[int]
-    target: int
-    target_columns: Sequence[int] | None
-    has_period: bool
-    """Its last column is a range, which is matched by overlap and not by equality."""
-    caveat: str | None
-    """Why some rows may break it."""
-
-
-@dataclass(frozen=True, slots=True)
-class Relation:
-    oid: int
-    sql_name: str
-    """As a query must write it: quoted and qualified where needed."""
-    schema: str
-    name: str
-    kind: str
-    estimate: int | None
-    child_tables: int
-    comment: str | None
-    all_rows_hidden: bool
-    attributes: dict[int, Attribute]
-    keys: Sequence[Key]
-
-
-@dataclass(frozen=True, eq=False)
-class Snapshot:
-    relations: dict[int, Relation]
-    time_zone: str = ""
-
-    def named(self, name: str) -> list[Relation]:
-        """By its SQL name if that matches, else by any spelling that ignores case, quotes and the schema."""
-        alike = self._by_loose_name.get(loosely(name), [])
-        exact = [relation for relation in alike if relation.sql_name == name.strip()]
-        return exact or [relation for relation in alike if loosely(relation.sql_name) == loosely(name)] or alike
-
-    @cached_property
-    def _by_loose_name(self) -> dict[str, list[Relation]]:
-        index: dict[str, list[Relation]] = {}
-        for relation in self.relations.values():
-            for spelling in (relation.name, f"{relation.schema}.{relation.name}"):
-                index.setdefault(loosely(spelling), []).append(relation)
-        return index
-
-
-def loosely(name: str) -> str:
-    return name.strip().replace('"', "").lower()
-
-
 class Catalog:
-    def __init__(self, fetch_json: Callable[..., Awaitable[list[Any]]], schemas: Sequence[str]) -> None:
+    def __init__(
+        self,
+        fetch_json: Callable[..., Awaitable[list[Any]]],
+        fetch_raw: Callable[..., Awaitable[Reply]],
+        added_schemas: Callable[[], Awaitable[list[str]]],
+        schemas: Sequence[str],
+    ) -> None:
         self._fetch_json = fetch_json
+        self._fetch_raw = fetch_raw
+        self._added_schemas = added_schemas
         self._schemas = list(schemas)
-        self._snapshot = Snapshot({})
+        self._snapshot = _EMPTY
         self._fingerprint: object = None
         self._checked_at = float("-inf")
         self._checking = asyncio.Lock()
@@ -199,8 +164,17 @@ class Catalog:
                     await self._check()
         return self._snapshot
 
-    async def details(self, relations: Sequence[Relation]) -> dict[int, Json]:
-        found = await self._fetch_json(_DETAILS, [relation.oid for relation in relations])
+    async def snapshot_with(self, names: Sequence[str]) -> Snapshot:
+        """One that is up to date, and has these tables even if they are parts or the database has too many to hold."""
+        snapshot = await self.snapshot(max_age=0)
+        if missing := await snapshot.compute(lambda: [name for name in names if not snapshot.named(name)]):
+            by_name = await self._load(snapshot.time_zone, [each for name in names for each in suffixes(loosely(name))])
+            if await by_name.compute(lambda: any(map(by_name.named, missing))):
+                return by_name
+        return snapshot
+
+    async def details(self, oids: Sequence[int]) -> dict[int, Json]:
+        found = await self._fetch_json(_DETAILS, list(oids))
         return {detail["oid"]: detail for detail in found}
 
     def expire(self) -> None:
@@ -210,12 +184,17 @@ class Catalog:
         started = time.monotonic()
         [fingerprint] = await self._fetch_json(_FINGERPRINT)
         if fingerprint != self._fingerprint:
-            rows = await self._fetch_json(_RELATIONS, self._schemas)
-            self._snapshot = Snapshot({row[0]: _relation(row) for row in rows}, time_zone=fingerprint[0])
+            # Dropped first, so that two are never held at once.
+            self._snapshot, self._fingerprint, self._checked_at = _EMPTY, None, float("-inf")
+            self._snapshot = await self._load(time_zone=fingerprint[0])
         self._fingerprint, self._checked_at = fingerprint, started
 
+    async def _load(self, time_zone: str, only: Sequence[str] | None = None) -> Snapshot:
+        tables = await self._fetch_raw(_RELATIONS, _KEPT_TABLES, self._schemas, only, await self._added_schemas())
+        enums = await self._fetch_raw(_LABELS, _KEPT_LABELS)
 
-def _relation(row: list[Any]) -> Relation:
-    *facts, attributes, keys = row
-    by_number = {attribute[0]: Attribute(*attribute) for attribute in attributes or ()}
-    return Relation(*facts, attributes=by_number, keys=[Key(*key) for key in keys or ()])  # type: ignore[misc]
+        def build() -> Snapshot:
+            labels = dict(map(json_of, [] if enums.full_sizes else enums.rows))
+            return Snapshot([] if tables.full_sizes else tables.rows, labels, time_zone, is_partial=tables.has_more)
+
+        return await offload(build)

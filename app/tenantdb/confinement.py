@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from app.core.errors import Code, Failure
 from app.tenantdb.guard import refusal
 from app.tenantdb.names import SYSTEM_SCHEMAS, Entry, Known
-from app.tenantdb.parser import Name, Statement, fields_in
+from app.tenantdb.parser import Name, Statement
 
 # These look objects up by OID or name, whatever the role may read.
 _SHOWS_DEFINITIONS = re.compile(
@@ -66,21 +66,15 @@ def check_types(statement: Statement, catalog: Known, schemas: Sequence[str]) ->
                 continue
             if _names_objects(entry) or (entry.naming_types and not is_row):
                 raise _shows_names(name)
-            # Its fields would show the columns of a table that the role cannot read.
-            if is_row and entry.schema not in schemas and "packaged" not in entry.flags:
+            # A row type would show a table's columns, and an enum its labels. All tenants share those in public.
+            is_shared = entry.schema == "public" and not is_row and "array_of_rows" not in entry.flags
+            is_built_in = entry.schema == "pg_catalog" and not is_row
+            if name in statement.types and not (
+                entry.schema in schemas or is_shared or is_built_in or "packaged" in entry.flags
+            ):
                 raise _shows_names(name)
-    if any(name.name == "nextval" for name, _ in statement.calls):
-        _check_sequences_are_named(statement)
-
-
-def _check_sequences_are_named(statement: Statement) -> None:
-    """Given an OID, nextval's error says what has it."""
-    for kind, call in fields_in(statement.tree):
-        if kind == "FuncCall" and call["funcname"][-1]["String"]["sval"] == "nextval":
-            match call.get("args"):
-                case [{"A_Const": {"sval": {"sval": str(name)}}}] if not name.isdigit():
-                    continue
-            raise refusal("Here nextval takes only a sequence's name.", "Write it as nextval('name').")
+    if statement.has_computed_sequence:  # Given an OID, nextval's error says what has it.
+        raise refusal("Here nextval takes only a sequence's name.", "Write it as nextval('name').")
 
 
 def _names_objects(entry: Entry) -> bool:

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple, Self, cast
 
 import orjson
 
+from app.core.background import detach
+from app.core.budget import offload_if
 from app.core.dsn import Dsn
-from app.core.errors import Failure
-from app.core.outlet import DeferringTransport
+from app.core.errors import Code, Failure
+from app.core.paced_input import PacedInput, PacedTransport
 from app.tenantdb import wire
 from app.tenantdb.dialect import NEWEST
 from app.tenantdb.errors import ConnectionLost, no_answer, statement_failed
@@ -22,7 +24,13 @@ _MAX_PREPARED = 200
 _CANCEL_SECONDS = 2
 # After this long unused, a connection has to show that it is alive, and within the second time.
 _QUIET_SECONDS, _PING_SECONDS = 0.02, 2
-_INTERNAL = Keep(rows=1_000_000, size=500_000_000)
+_READ_BYTES = 65_536
+_INTERNAL = Keep(rows=50_000, size=8_000_000)
+_LARGE_BYTES = 100_000
+_HAS_STARTED = """
+select to_json(true) from pg_stat_get_activity($1) where extract(epoch from backend_start)::text = $2
+   and (state <> 'idle' or clock_timestamp() - state_change < make_interval(secs => $3))
+"""
 _EXECUTE = wire.execute()
 _DESCRIBE_AND_EXECUTE = wire.describe() + _EXECUTE
 
@@ -48,13 +56,17 @@ def setting(settings: dict[str, str], *, is_local: bool = True) -> Step:
     return Step(set_config(len(settings), is_local=is_local), [text for pair in settings.items() for text in pair])
 
 
+def json_of(row: bytes) -> Any:
+    return orjson.loads(row[4:].decode(errors="replace"))
+
+
 class Connection(asyncio.Protocol):
     def __init__(self, dsn: Dsn, login: Login) -> None:
         self._dsn = dsn
         self._login = login
-        transport = cast(asyncio.Transport, login.socket.writer.transport)
-        transport.set_protocol(self)
-        self._transport = DeferringTransport(transport)
+        paced, transport = PacedInput(self, _READ_BYTES, _READ_BYTES), login.socket.writer.transport
+        transport.set_protocol(paced)
+        paced.connection_made(transport)
         self._loop = asyncio.get_running_loop()
         self._reader: Generator[None, bytes, None] | None = None
         self._reply = Reply()
@@ -71,6 +83,10 @@ class Connection(asyncio.Protocol):
         self._ping_deadline: float | None = None
         self.status: bytes | None = b"I"
         self.backend_pid = int.from_bytes(login.cancel_key[:4])
+        self.backend_start: str | None = None
+        """With the id, it tells the server's process from any other. None behind a pooler."""
+        self.added_schemas: Sequence[str] = ()
+        """Those that are on the search path only for their extensions."""
         self.is_dedicated = False
         """Whether session state lasts from one transaction to the next, as it does not behind a pooler."""
         self.retire_after_use = False
@@ -107,9 +123,9 @@ class Connection(asyncio.Protocol):
                 await self._send(b"".join(map(wire.close, stale)), timeout, keep)
         return reply
 
-    async def run(self, *steps: Step, timeout: float) -> Reply:
+    async def run(self, *steps: Step, timeout: float, keep: Keep = _INTERNAL) -> Reply:
         """An exchange of the gateway's own, which raises if it fails."""
-        reply = await self.exchange(steps, timeout)
+        reply = await self.exchange(steps, timeout, keep)
         if reply.error:
             raise statement_failed(reply)
         return reply
@@ -127,11 +143,18 @@ class Connection(asyncio.Protocol):
         described = await self.describe(sql, timeout)
         return described if described.error else await self._send(wire.query(sql), timeout, keep, end=b"")
 
-    async def fetch_json(self, sql: str, values: Sequence[str | None] = (), *, timeout: float) -> list[Any]:
-        """Run the gateway's own query, whose rows are one JSON value each."""
+    async def fetch_raw(self, sql: str, values: Sequence[str | None], timeout: float, keep: Keep) -> Reply:
+        """Run the gateway's own query, whose rows are one JSON value each, and leave them for `json_of`."""
         query = Step(sql, values, reuse=True, is_wanted=True)
-        reply = await self.run(*self.pinned, *self.before_own_query, query, timeout=timeout)
-        return [orjson.loads(row[4:].decode(errors="replace")) for row in reply.rows]
+        return await self.run(*self.pinned, *self.before_own_query, query, timeout=timeout, keep=keep)
+
+    async def fetch_json(
+        self, sql: str, values: Sequence[str | None] = (), *, timeout: float, keep: Keep = _INTERNAL
+    ) -> list[Any]:
+        reply = await self.fetch_raw(sql, values, timeout, keep)
+        if reply.has_more:
+            raise Failure(Code.TOO_LARGE, "The catalog has too much to say about that.", "Name fewer objects at once.")
+        return await offload_if(reply.size > _LARGE_BYTES, lambda: list(map(json_of, reply.rows)))
 
     async def close(self) -> None:
         """Closing a socket does not stop a running statement, so that is cancelled first."""
@@ -188,7 +211,7 @@ class Connection(asyncio.Protocol):
         started = self._loop.time()
         self._deadline = started + timeout
         if self._is_unconfirmed and started - self._last_heard > _QUIET_SECONDS:
-            # The server answers this before it starts on the rest, so silence shows that nothing has run.
+            # The server answers this before it starts on the rest, so a connection that is dead shows at once.
             messages, self._ping_deadline = wire.PING + messages, started + min(timeout, _PING_SECONDS)
         if self._timer is None or self._timer_due > (self._ping_deadline or self._deadline):
             self._set_timer()
@@ -203,6 +226,9 @@ class Connection(asyncio.Protocol):
         self._is_unconfirmed, self._last_heard = False, self._loop.time()
         self.status, reply.seconds = reply.status, self._last_heard - started
         return reply
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(PacedTransport, transport)
 
     def data_received(self, data: bytes) -> None:
         if self._reader is None:
@@ -228,11 +254,32 @@ class Connection(asyncio.Protocol):
             return
         if self._loop.time() < (self._ping_deadline or self._deadline):
             self._set_timer()
-        elif self._ping_deadline:
-            self._is_lost = True
-            self._finish(ConnectionLost(was_idle=True))
+        elif self._ping_deadline and self._ping_deadline < self._deadline:
+            self._ping_deadline = self._deadline
+            self._set_timer()
+            detach(self._explain_silence(self._reply))
         else:
             self._finish(no_answer())
+
+    async def _explain_silence(self, awaited: Reply) -> None:
+        """Either the way there is dead and nothing has started, or only the answer is late."""
+        try:
+            lost = None if await self._has_server_started() else ConnectionLost(was_idle=True)
+        except Failure as failure:
+            lost = ConnectionLost(reason=failure.message.rstrip("."))
+        if lost and self._reply is awaited and self._ping_deadline:
+            self._is_lost = True
+            self._finish(lost)
+
+    async def _has_server_started(self) -> bool:
+        if not self.backend_start:
+            return False  # A pooler is silent while a statement waits in its queue.
+        other = await self.open(self._dsn)
+        try:
+            values = str(self.backend_pid), self.backend_start, str(self._loop.time() - self._last_heard)
+            return bool(await other.fetch_json(_HAS_STARTED, values, timeout=_PING_SECONDS))
+        finally:
+            await other.close()
 
     def _set_timer(self) -> None:
         """One timer serves every exchange until it fires, which is cheaper than one for each."""

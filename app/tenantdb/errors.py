@@ -35,12 +35,12 @@ _LOST_HINTS = {
 
 
 class ConnectionLost(Failure):
-    def __init__(self, error: ServerError | None = None, *, was_idle: bool = False) -> None:
+    def __init__(self, error: ServerError | None = None, *, was_idle: bool = False, reason: str = "") -> None:
         sqlstate = error.sqlstate if error else ""
         # A pooler that gives up on finding a server has answered, and would only do so again.
         self.was_idle = was_idle and sqlstate != _POOLER
         """It had died in the pool, so nothing that was sent on it has started."""
-        reason = f": {error.message}" if error else ""
+        reason = f": {error.message}" if error else reason and f". {reason}"
         hint = _LOST_HINTS.get(sqlstate, "Try again shortly.")
         super().__init__(Code.DATABASE_UNAVAILABLE, f"The connection to the database was lost{reason}.", hint)
 

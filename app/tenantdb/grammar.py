@@ -6,6 +6,7 @@ import re
 import sys
 from typing import NamedTuple
 
+import orjson
 import postgast
 from postgast import native
 
@@ -15,7 +16,9 @@ from app.tenantdb.dialect import NEW_KEYWORDS, Dialect
 
 # The tree arrives as JSON, and a chain of n operators or UNIONs is up to 3n levels deep.
 _MAX_TREE_DEPTH = 6000
+sys.setrecursionlimit(max(sys.getrecursionlimit(), _MAX_TREE_DEPTH))
 _DISABLE_STANDARD_STRINGS = 32
+_LARGE_TREE_BYTES = 10_000
 # postgast's public parser returns protobuf, which cannot be nested more than 100 levels deep.
 _parse = native.lib.pg_query_parse_opts
 _parse.argtypes, _parse.restype = [ctypes.c_char_p, ctypes.c_int], native.PgQueryParseResult
@@ -49,20 +52,24 @@ def parse_one(sql: str, dialect: Dialect) -> Parsed:
 
 def _trees(text: bytes, dialect: Dialect) -> list[Json]:
     result = _parse(text, 0 if dialect.has_standard_strings else _DISABLE_STANDARD_STRINGS)
-    usual_depth = sys.getrecursionlimit()
-    sys.setrecursionlimit(_MAX_TREE_DEPTH)
     try:
         postgast.errors.check_error(result)
-        trees: list[Json] = json.loads(result.parse_tree.decode()).get("stmts", [])
-    except UnicodeDecodeError:
+        text = result.parse_tree
+        # orjson limits nesting, and holds the interpreter throughout. The other lets go whenever it calls Python.
+        tree = orjson.loads(text) if len(text) < _LARGE_TREE_BYTES else json.loads(text.decode(), object_hook=_same)
+        trees: list[Json] = tree["stmts"]
+    except (UnicodeDecodeError, orjson.JSONDecodeError):
         raise invalid("An escape or name in the statement is not valid UTF-8.", "Fix it.") from None
     except RecursionError:
         message = "The statement is nested too deeply."
         raise Failure(Code.TOO_LARGE, message, "Use IN, VALUES or an array for long chains.") from None
     finally:
-        sys.setrecursionlimit(usual_depth)
         native.lib.pg_query_free_parse_result(result)
     return trees
+
+
+def _same(node: Json) -> Json:
+    return node
 
 
 def _quote_newer_keywords(text: bytes, dialect: Dialect) -> tuple[bytes, list[int]]:

@@ -7,21 +7,17 @@ from app.core.errors import Code, Failure
 from app.core.model import Database
 from app.tenantdb.connection import Connection, setting
 from app.tenantdb.dialect import Dialect
+from app.tenantdb.provision.role_name import provisioned_name
+from app.tenantdb.search_path import EXTENSION_SCHEMAS, chosen_schemas, quote_name
+from app.tenantdb.settings import MEANINGFUL, ROLE_SETTINGS, STANDARD_FORMATS, are_standard
 
-# Results are printed in these. They also decide how a literal is read and what a cast to text gives, so a
-# statement runs under the database's own.
-_STANDARD_FORMATS = {"DateStyle": "ISO", "IntervalStyle": "postgres", "bytea_output": "hex", "extra_float_digits": "1"}
 # A reload of the server's configuration must not change what was assumed of these.
-_PINNED = (*_STANDARD_FORMATS, "standard_conforming_strings")
-
-EXTENSION_SCHEMAS = """
-select nspname from pg_namespace where oid in (select extnamespace from pg_extension) and nspname !~ '^pg_'
-order by array_position(current_schemas(false), nspname), nspname
-"""
+_PINNED = (*STANDARD_FORMATS, "standard_conforming_strings")
 
 _FACTS = f"""
 select json_build_object(
     'pid', pg_backend_pid(),
+    'started', (select extract(epoch from backend_start)::text from pg_stat_get_activity(pg_backend_pid())),
     'on_linux', version() like '%linux%',
     'version', current_setting('server_version_num')::int / 10000,
     'encoding', current_setting('server_encoding'),
@@ -37,6 +33,14 @@ select json_build_object(
             case when rolname in ('pg_read_server_files', 'pg_write_server_files',
                                   'pg_execute_server_program', 'pg_signal_backend') then rolname end]) power
         where pg_has_role(session_user, r.oid, 'member') and power is not null))
+"""
+
+# The reader's settings that this session's own role and connection string leave open.
+_READERS_SETTINGS = f"""
+select to_json(pair) from pg_roles r, unnest(array({ROLE_SETTINGS})) pair
+where rolname = $1 and not exists (
+    select from pg_settings
+    where lower(name) = lower(split_part(pair, '=', 1)) and source in ('user', 'database user', 'client'))
 """
 
 
@@ -58,12 +62,19 @@ async def connect(database: Database, *, writes: bool = False, timeout: float = 
     try:
         if facts["powers"] and not database.allow_privileged:
             raise Overprivileged(dsn.user, facts["powers"], writes=writes)
-        own = {name: facts["settings"][name] for name in _STANDARD_FORMATS}
-        if not _are_standard(own):
-            connection.formats = setting(_STANDARD_FORMATS), setting(own)
-        settings = _settings(database, dsn, facts, writes=writes)
-        # A pooler makes up its own process id. A writer's session is reset after each transaction.
-        connection.is_dedicated = facts["pid"] == connection.backend_pid and not writes
+        inherited = await _inherit_settings(connection, database, timeout) if writes else {}
+        if inherited:
+            facts = await _learn_facts(connection, timeout)
+        own = {name: facts["settings"][name] for name in STANDARD_FORMATS}
+        if not are_standard(own):
+            connection.formats = setting(STANDARD_FORMATS), setting(own)
+        settings = inherited | _settings(dsn, facts, writes=writes)
+        if schemas := chosen_schemas(database, dsn):
+            # Without its schema on the path, an extension's operator silently gives way to a built-in one.
+            connection.added_schemas = [name for name in facts["extension_schemas"] if name not in schemas]
+            settings["search_path"] = ", ".join(map(quote_name, [*schemas, *connection.added_schemas]))
+        # A writer's session is reset after each transaction.
+        connection.is_dedicated = bool(connection.backend_start) and not writes
         if connection.is_dedicated:
             await connection.run(setting(settings, is_local=False), timeout=timeout)
         else:
@@ -78,35 +89,37 @@ async def open_connection(dsn: Dsn, timeout: float = LOGIN_SECONDS) -> tuple[Con
     """Fit for the gateway's own queries, and not yet for callers'."""
     connection = await Connection.open(dsn)
     try:
-        [facts] = await connection.fetch_json(_FACTS, timeout=timeout)
-        if facts["version"] < 14:
-            raise Failure(Code.DATABASE_UNAVAILABLE, "The server is older than PostgreSQL 14.", "Upgrade it.")
+        return connection, await _learn_facts(connection, timeout)
     except BaseException:
         await connection.close()
         raise
+
+
+async def _learn_facts(connection: Connection, timeout: float) -> Json:
+    facts: Json = (await connection.fetch_json(_FACTS, timeout=timeout))[0]
+    if facts["version"] < 14:
+        raise Failure(Code.DATABASE_UNAVAILABLE, "The server is older than PostgreSQL 14.", "Upgrade it.")
     connection.dialect = Dialect(facts["version"], facts["settings"]["standard_conforming_strings"] == "on")
+    if facts["pid"] == connection.backend_pid:  # A pooler makes up its own.
+        connection.backend_start = facts["started"]
     if facts["encoding"] == "SQL_ASCII":
         # Its names and comments can hold any bytes, and the server would refuse to send them as UTF-8.
         connection.before_own_query = [setting({"client_encoding": "SQL_ASCII"})]
-    return connection, facts
+    return facts
 
 
-def quote_name(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+async def _inherit_settings(connection: Connection, database: Database, timeout: float) -> dict[str, str]:
+    """A provisioned reader has the application's settings, and a write has to mean what a read does."""
+    if not (reader := provisioned_name(database)):
+        return {}
+    pairs = [pair.split("=", 1) for pair in await connection.fetch_json(_READERS_SETTINGS, [reader], timeout=timeout)]
+    inherited = {name: value for name, value in pairs if name.lower() in MEANINGFUL}
+    connection.pinned = [setting(inherited)] if inherited else []
+    return inherited
 
 
-def _are_standard(formats: dict[str, str]) -> bool:
-    """Neither the order of day and month, nor more float digits than one, changes what is printed."""
-    style, digits = formats["DateStyle"].partition(",")[0], min(int(formats["extra_float_digits"]), 1)
-    return formats | {"DateStyle": style, "extra_float_digits": str(digits)} == _STANDARD_FORMATS
-
-
-def _settings(database: Database, dsn: Dsn, facts: Json, *, writes: bool) -> dict[str, str]:
+def _settings(dsn: Dsn, facts: Json, *, writes: bool) -> dict[str, str]:
     settings: dict[str, str] = facts["settings"] | {"client_encoding": "UTF8"}
-    if schemas := database.schemas or [name.strip() for name in dsn.schema.split(",") if name]:
-        # Without its schema on the path, an extension's operator silently gives way to a built-in one.
-        path = dict.fromkeys([*schemas, *facts["extension_schemas"]])
-        settings["search_path"] = ", ".join(map(quote_name, path))
     if dsn.timezone:
         settings["TimeZone"] = dsn.timezone
     if facts["on_linux"]:

@@ -16,9 +16,12 @@ from pg_attribute a join pg_class c on c.oid = attrelid join pg_namespace n on n
 where attnum > 0 and not attisdropped
 """
 _FIND = f"""
-select found.* from parse_ident($1) parts, lateral ({_COLUMNS}
-    and attname = parts[cardinality(parts)] and attrelid = to_regclass(
-        (select string_agg(quote_ident(part), '.') from unnest(parts[:cardinality(parts) - 1]) part))) found
+select found.* from parse_ident($1) parts, lateral (
+    select c.oid from pg_class c join pg_namespace n on n.oid = relnamespace
+    where relname = parts[cardinality(parts) - 1] and coalesce(
+        nspname = parts[cardinality(parts) - 2], nspname = any($2::name[]) or pg_table_is_visible(c.oid))
+    order by array_position($2::name[], nspname) limit 1) named,
+lateral ({_COLUMNS} and attname = parts[cardinality(parts)] and attrelid = named.oid) found
 """
 
 # Each column that holds the values of the pg_attribute row `a`, or is computed from them.
@@ -79,16 +82,20 @@ partly as (
        where hidden.relation = a.attrelid)))
 order by attrelid, attnum
 """
-# A table with every column hidden has no grant to show it. It is older than the role, which gets no future tables.
+# A relation with every column hidden has no grant to show it. The role gets no future tables, so one that is newer
+# than the role is not such a relation, unless a restore has made them all newer.
 _WHOLLY_WITHHELD = f"""
 with role as (select oid from pg_roles where rolname = $1)
-{_COLUMNS} and relkind in ('r', 'p') and not relispartition and c.oid between 16384 and (table role)
+{_COLUMNS} and relkind in ('r', 'p', 'v', 'm', 'f') and c.oid >= 16384 and (c.oid < (table role) or exists (
+      select from pg_class newer, aclexplode(relacl) where newer.oid > (table role) and grantee = (table role)
+      union all
+      select from pg_attribute, aclexplode(attacl) where attrelid > (table role) and grantee = (table role)))
   and (cardinality($2::name[]) = 0 or nspname = any($2)) and has_schema_privilege((table role), n.oid, 'usage')
   and not has_any_column_privilege((table role), c.oid, 'select')
   and not exists (select from pg_default_acl, aclexplode(defaclacl) where grantee = (table role))
   and not exists (select from pg_depend where classid = c.tableoid and objid = c.oid and deptype = 'e')
-  and not exists (select from pg_inherits where inhrelid = c.oid)
-order by attrelid, attnum
+  and not exists (select from pg_inherits where inhrelid = c.oid) and nspname <> 'gatepost'
+order by relkind in ('v', 'm'), attrelid, attnum
 """
 
 _STILL_READABLE = """
@@ -105,9 +112,17 @@ class Column(NamedTuple):
 
 
 async def columns_to_hide(
-    session: Session, old: Database, role: str | None, hide: Sequence[str] = (), unhide: Sequence[str] = ()
+    session: Session,
+    old: Database,
+    role: str | None,
+    hide: Sequence[str] = (),
+    unhide: Sequence[str] = (),
+    path: Sequence[str] = (),
 ) -> list[Column]:
-    """What is stored, and what `role` was refused on purpose, with `hide` added and `unhide` taken away."""
+    """What is stored, and what `role` was refused on purpose, with `hide` added and `unhide` taken away.
+
+    A table's name is looked up in the reader's `path` first.
+    """
     kept = []
     forgotten = set[str]()
     for name in old.hidden or ():
@@ -122,8 +137,8 @@ async def columns_to_hide(
             )
     if role:
         kept += await _withheld_on_purpose(session, role, old.schemas, None if old.hidden is None else kept)
-    shown = [await _named(session, name) for name in unhide if name not in forgotten]
-    added = [await _named(session, name) for name in hide]
+    shown = [await _named(session, name, path) for name in unhide if name not in forgotten]
+    added = [await _named(session, name, path) for name in hide]
     hidden = [column for column in dict.fromkeys(kept + added) if column not in shown or column in added]
     still_exposed = await exposures(session, hidden)
     for column in shown:
@@ -192,13 +207,13 @@ def _is_among(column: Column, exposed: Exposures) -> bool:
     return not {column.name, None}.isdisjoint(exposed.get(column.relation, ()))
 
 
-async def _named(session: Session, name: str) -> Column:
+async def _named(session: Session, name: str, path: Sequence[str]) -> Column:
     if "." not in name:
         raise invalid(f"{name!r} does not name a column.", "Write it as table.column or schema.table.column.")
-    if not (column := await _find(session, name)):
+    if not (column := await _find(session, name, path)):
         raise not_found("column", name, "Write it as SQL would, with its schema and any quotes.")
     return column
 
 
-async def _find(session: Session, name: str) -> Column | None:
-    return next((Column(**row) for row in await session.rows(_FIND, name)), None)
+async def _find(session: Session, name: str, path: Sequence[str] = ()) -> Column | None:
+    return next((Column(**row) for row in await session.rows(_FIND, name, path)), None)

@@ -15,6 +15,7 @@ from app.tenantdb.greeting import connect
 from app.tenantdb.hiding import readable_copies
 from app.tenantdb.row_security import HIDES_ALL_ROWS, RUNS_AS_CALLER, SKIPS_PARENTS_POLICIES
 from app.tenantdb.session import Session
+from app.tenantdb.settings import MEANINGFUL
 
 _REACH = f"""
 with recursive uses(view, relation) as (
@@ -45,6 +46,11 @@ from pg_class c join pg_namespace n on n.oid = c.relnamespace
 where {USER_RELATION}
 order by 1, 2
 """
+_SETTINGS = """
+select json_object_agg(name, case when name = 'search_path' then array_to_string(current_schemas(false), ', ')
+                             else current_setting(name, true) end)
+from unnest($1::text[]) name where current_setting(name, true) is not null
+"""
 # A subquery with no FROM, as PostgreSQL prints it, which is run once for the whole query.
 _RUN_ONCE = re.compile(r"\( SELECT (?:(?!FROM|SELECT).)*? AS \S+?\)", re.DOTALL)
 
@@ -53,7 +59,8 @@ _RUN_ONCE = re.compile(r"\( SELECT (?:(?!FROM|SELECT).)*? AS \S+?\)", re.DOTALL)
 class Report:
     login: str
     """The server's identity and the role. It is the same however the address is spelled, and on a server's copies."""
-    time_zone: str
+    settings: dict[str, str]
+    """Those that decide what a statement means."""
     facts: list[str]
     warnings: list[str]
     readable: dict[str, Json]
@@ -76,7 +83,7 @@ async def inspect(database: Database, *, writes: bool = False) -> Report:
         await session.check_schemas_exist(database.schemas)
         relations = await session.rows(_REACH)
         bypasses = await session.value("select rolbypassrls from pg_roles where rolname = current_user")
-        time_zone, login = await session.value("select current_setting('TimeZone')"), await session.login()
+        settings, login = await session.value(_SETTINGS, MEANINGFUL), await session.login()
         copies = await readable_copies(session)
         lacks_key = await _lacks_identity_key(session, database)
 
@@ -92,8 +99,8 @@ async def inspect(database: Database, *, writes: bool = False) -> Report:
         )
     if lacks_key:
         warnings.append("gatepost.actor() does not know this role, so its calls fail. Run `gatepost db identity-sql`.")
-    facts = [*_facts(dsn, in_scope), f"Time zone: {time_zone}."]
-    return Report(login, time_zone, facts, warnings, {each["oid"]: each for each in reached if each["reads"]})
+    facts = [*_facts(dsn, in_scope), f"Time zone: {settings['timezone']}."]
+    return Report(login, settings, facts, warnings, {each["oid"]: each for each in reached if each["reads"]})
 
 
 def reaches_beyond(role: str, schemas: tuple[str, ...], relations: list[str]) -> Failure:
@@ -106,11 +113,12 @@ def reaches_beyond(role: str, schemas: tuple[str, ...], relations: list[str]) ->
 
 def writer_warnings(reader: Report, writer: Report) -> list[str]:
     warnings = _hidden_column_warnings(reader, writer)
-    if reader.time_zone != writer.time_zone:
-        warnings.append(
-            f"Reads are in the time zone {reader.time_zone}, and writes in {writer.time_zone}. "
-            "Give both roles the same one, with ALTER ROLE ... SET timezone."
-        )
+    for name, value in sorted(reader.settings.items()):
+        if writer.settings.get(name, value) != value:
+            warnings.append(
+                f"Reads have {name} = {value}, and writes {writer.settings[name]}, so a statement can mean two things. "
+                "Give both the same, with ALTER ROLE ... SET or in their connection strings."
+            )
     return warnings
 
 

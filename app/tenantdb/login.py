@@ -24,7 +24,10 @@ class Socket(NamedTuple):
             raise EOFError
         kind, body = header[:1], await self.reader.readexactly(size - 4)
         if kind == b"E":
-            raise cannot_connect(wire.server_error(body).message.partition("\n")[0])
+            error = wire.server_error(body)
+            refusal = cannot_connect(error.message.partition("\n")[0])
+            refusal.details["sqlstate"] = error.sqlstate
+            raise refusal
         return kind, body
 
     async def authentication_request(self) -> tuple[int, bytes]:

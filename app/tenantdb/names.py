@@ -101,8 +101,11 @@ select json_build_array(kind, name, nspname, is_visible, function_name, flags, f
     from pg_class c where relname = any($3::name[])
     union all
     select 'type', typname, typnamespace, null, pg_type_is_visible(t.oid), 0, 0, array_remove(array[
-        case when t.typtype = 'c' then 'composite' end,
-        case when {_IN_EXTENSION.format("t")} then 'packaged' end], null), array[t.oid]
+        case when t.typrelid <> 0 then 'composite' end,
+        case when (select typrelid <> 0 from pg_type where oid = t.typelem) then 'array_of_rows' end,
+        case when {_IN_EXTENSION.format("t")} or exists (
+            select from pg_type element where oid = t.typelem and {_IN_EXTENSION.format("element")})
+            then 'packaged' end], null), array[t.oid]
     from pg_type t where typname = any($4::name[])
 ) found join pg_namespace n on n.oid = namespace
 """

@@ -1,10 +1,11 @@
 """Which functions and relations a statement may name, judged from the tenant's own catalog."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from app.core.codec import Json
+from app.core.errors import Code, Failure
 from app.tenantdb import confinement
 from app.tenantdb.guard import refusal
 from app.tenantdb.names import SYSTEM_SCHEMAS, Entry, Key, Known
@@ -110,6 +111,19 @@ def judge(statement: Statement, catalog: Known, rules: Rules) -> Verdict:
     if rules.schemas:
         confinement.check_types(statement, catalog, rules.schemas)
     return verdict
+
+
+def check_on_path(statement: Statement, catalog: Known, added_schemas: Sequence[str]) -> None:
+    """A schema that is on the path only for its extensions must not supply a table that the chosen ones lack."""
+    for name in statement.relations:
+        if name.schema or name.name in statement.defined:
+            continue
+        for entry in catalog["relation", name.name]:
+            if entry.is_visible and entry.schema in added_schemas and "packaged" not in entry.flags:
+                hint = "Give its schema if you mean another one's. describe_schema lists the tables."
+                raise Failure(
+                    Code.SQL_ERROR, f'relation "{name}" does not exist', hint, sqlstate="42P01", position=None
+                )
 
 
 def _possible_calls(statement: Statement, catalog: Known) -> Iterator[tuple[str, Entry]]:

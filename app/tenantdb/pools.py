@@ -56,7 +56,10 @@ class Pools:
         else:
             await self._wait_for_room(tenant, share)
         try:
-            return (None if fresh else self._reuse(share, target)) or await self._open(tenant, share, target)
+            # What ended one idle connection unnoticed, such as a failover, has ended the others too.
+            while fresh and (dead := self._reuse(share, target)):
+                await dead.close()
+            return self._reuse(share, target) or await self._open(tenant, share, target)
         except BaseException:
             self._vacate(share)
             raise

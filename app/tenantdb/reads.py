@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from app.core.budget import wait_for_room
 from app.core.model import Caller
 from app.tenantdb import transaction
 from app.tenantdb.connection import Connection, Step
@@ -45,6 +46,7 @@ def keep_for(source: Source, rows: int, *, read_to_end: bool = False) -> Keep:
 
 
 async def _run(source: Source, connection: Connection, caller: Caller, request: Read) -> tuple[Reply, Verdict]:
+    await wait_for_room()  # Results may have piled up unread while this waited for its connection.
     statement, wanted = request.statement, request.max_rows + 1
     verdict = await source.judge(connection, statement, request.rules or source.rules)
     values = await transaction.encode_parameters(source, connection, statement, request.values)

@@ -13,7 +13,8 @@ from app.core.model import Database, Tenant
 from app.core.text import some
 from app.tenantdb import hiding
 from app.tenantdb.inspection import Report, inspect, writer_warnings
-from app.tenantdb.provision.reader import hidden_in, provisioned
+from app.tenantdb.provision.reader import hidden_in, provisioned, retire
+from app.tenantdb.search_path import chosen_schemas
 from app.tenantdb.session import Session, are_copies
 
 
@@ -45,15 +46,19 @@ async def save(
         write_url=database.write_url and parse_dsn(database.write_url, verify_remote=True).url,
         hidden=old.hidden if old else (),
     )
-    if not provision:
-        return await _test_and_store(control, tenant, await _with_own_role(database, old, hide, unhide))
-    if database.write_url:
-        # Grants to a reader that is in use cannot be taken back, so whatever else could fail is tried first.
-        await _refuse_shared_logins(control, tenant, [database.write_url], [await inspect(database, writes=True)])
-    async with provisioned(database, f"{tenant.name}_{database.name}", old=old, hide=hide, unhide=unhide) as made:
-        reports = await _test_and_store(control, tenant, made.database)
-    reports[0].facts.extend(made.facts)
-    reports[0].warnings.extend(made.warnings)
+    if provision:
+        label = f"{tenant.name}_{database.name}"
+        if database.write_url:
+            # Grants to a reader that is in use cannot be taken back, so whatever else could fail is tried first.
+            await _refuse_shared_logins(control, tenant, [database.write_url], [await inspect(database, writes=True)])
+        async with provisioned(database, label, old=old, hide=hide, unhide=unhide) as (database, facts, warnings):
+            reports = await _test_and_store(control, tenant, database)
+        reports[0].facts.extend(facts)
+        reports[0].warnings.extend(warnings)
+    else:
+        reports = await _test_and_store(control, tenant, await _with_own_role(database, old, hide, unhide))
+    if old:
+        reports[0].facts.extend(await retire(old, database))
     return reports
 
 
@@ -78,7 +83,7 @@ async def _with_own_role(
     if not (old and is_new_role) or old.hidden == ():
         return database
     async with await Session.open(parse_dsn(database.url)) as session:
-        hidden = await hidden_in(session, old, (), unhide)
+        hidden = await hidden_in(session, old, (), unhide, chosen_schemas(database, session.dsn))
         await hiding.check_withheld(session, hidden)
     return replace(database, hidden=tuple(column.full_name for column in hidden))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from app.core.budget import offload, offload_if
 from app.core.codec import Json
 from app.core.errors import Code, Failure
 
@@ -25,16 +26,17 @@ class Table:
     full_sizes: dict[int, int] = field(default_factory=dict)
     """By column, the true size of cells that are already cut. Only the first row has any."""
     extra: Json = field(default_factory=dict)
+    is_large: bool = False
 
-    def render(self, max_rows: int, max_bytes: int) -> str:
+    async def render(self, max_rows: int, max_bytes: int) -> str:
         """Compact JSON of at most `max_bytes`. Drops from `rows` whatever it leaves out."""
         hint = None
         if self.has_more or len(self.rows) > max_rows:
             hint = _MORE_ROWS_HINT if len(self.rows) >= max_rows else _TOO_BIG_HINT
             del self.rows[max_rows:]
-        text = self._dump(self.rows, hint)
+        text = await offload_if(self.is_large, self._dump, self.rows, hint)
         if len(text) > max_bytes or self.full_sizes:
-            text = self._shrink(max_bytes)
+            text = await offload(self._shrink, max_bytes)
         return text.decode()
 
     def _dump(self, rows: Sequence[Sequence[Any]], hint: str | None) -> bytes:

@@ -11,8 +11,10 @@ from app.tenantdb.catalog import USER_SCHEMA
 from app.tenantdb.connection import Connection, Step
 from app.tenantdb.greeting import open_connection
 from app.tenantdb.values import encode_parameter
+from app.tenantdb.wire import Keep
 
 _QUERY_SECONDS = 600
+_WHOLE = Keep(rows=10_000_000, size=2_000_000_000)
 
 
 class Session:
@@ -34,9 +36,11 @@ class Session:
 
     async def rows(self, sql: str, *values: Any) -> list[Json]:
         """An OID comes as text."""
-        parameters = [encode_parameter(list(value) if isinstance(value, tuple | set) else value) for value in values]
+        parameters = [
+            encode_parameter(list(value) if isinstance(value, tuple | frozenset) else value) for value in values
+        ]
         return await self._connection.fetch_json(
-            f"select to_json(each_row) from ({sql}) each_row", parameters, timeout=_QUERY_SECONDS
+            f"select to_json(each_row) from ({sql}) each_row", parameters, timeout=_QUERY_SECONDS, keep=_WHOLE
         )
 
     async def column(self, sql: str, *values: Any) -> list[Any]:

@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 from uuid import UUID
 
+from app.core.budget import charge, offload_if
 from app.core.call import Call
-from app.core.codec import Json
+from app.core.codec import LARGE_BYTES, Json
 from app.core.errors import Code, Failure
 from app.core.model import Database, Tenant
 from app.tenantdb import identity, names, policy, wire
@@ -23,6 +24,8 @@ T = TypeVar("T")
 
 NAME_SECONDS = 1
 _UNUSED_SECONDS = 300
+# Each is about where the worst case takes a few milliseconds.
+_LARGE_STATEMENT_CHARS, _LARGE_RESULT_CELLS, _LARGE_RESULT_BYTES = 600, 25_000, 400_000
 _MAX_DESCRIPTION_BYTES = 300_000
 _TYPE_NAMES = "select json_build_array(oid::bigint, format_type(oid, null)) from unnest($1::oid[]) oid"
 _LIST_FORMS = """
@@ -38,7 +41,7 @@ class Source:
         self.tenant = tenant
         self.database = database
         self.rules = policy.Rules(database.allowed_functions, database.schemas)
-        self.catalog = Catalog(self.fetch_json, database.schemas)
+        self.catalog = Catalog(self.fetch_json, self._fetch_raw, self._added_schemas, database.schemas)
         self.timeout_setting = str(max(1, round(tenant.limits.timeout * 1000)))
         self.last_used = time.monotonic()
         # PostgreSQL's own timeout should fire first, and leave the connection usable.
@@ -83,6 +86,11 @@ class Source:
 
         return await self.use(dialect_of, writes=writes) if depends_on_dialect(sql) else NEWEST
 
+    async def checked(self, sql: str, check: Callable[[str, Dialect], Statement], *, writes: bool = False) -> Statement:
+        """A caller's statement, as the guard passes it."""
+        dialect = await self.dialect_for(sql, writes=writes)
+        return await offload_if(len(sql) > _LARGE_STATEMENT_CHARS, lambda: check(sql, dialect).trimmed())
+
     async def judge(
         self, connection: Connection, statement: Statement, rules: policy.Rules, *, writes: bool = False
     ) -> policy.Verdict:
@@ -92,24 +100,17 @@ class Source:
             )
         if time.monotonic() > self._names_expire:
             self.forget_names()
-        known = self._names[writes]
-        # A function that was not there a moment ago may be there now.
-        unknown = {key for key in policy.names_in(statement, rules) if key not in known}
-        unknown.update(
-            ("function", name.name)
-            for name, arguments in statement.calls
-            if not any(
-                each.answers_to(name) and each.takes(arguments) for each in known.get(("function", name.name), ())
-            )
-        )
-        if unknown:
+        known, is_large = self._names[writes], len(statement.sql) > LARGE_BYTES
+        if unknown := await offload_if(is_large, _unknown_names, statement, rules, known):
             wanted = [[name for kind, name in unknown if kind == each] for each in names.KINDS]
             found: dict[names.Key, list[names.Entry]] = {key: [] for key in unknown}
             look_up = names.look_up(is_confined=bool(rules.schemas))
             for kind, name, *entry in await self._fetch_json(connection, look_up, wanted):
                 found.setdefault((kind, name), []).append(names.Entry(*entry))
             known.update(found)
-        return policy.judge(statement, known, rules)
+        if connection.added_schemas:
+            policy.check_on_path(statement, known, connection.added_schemas)
+        return await offload_if(is_large, policy.judge, statement, known, rules)
 
     def failure(self, reply: wire.Reply, offset: int = 0) -> Failure:
         """For a caller's statement, which ran under the tenant's time limit."""
@@ -136,7 +137,11 @@ class Source:
         """Learning the names of types takes a connection. Whoever still holds one must lend it."""
         description = reply.description or b""
         decoders, headings = self._headings.get(description) or await self._describe(description, held)
-        return Table(headings, decode_rows(decoders, reply.rows), reply.has_more, reply.full_sizes)
+        size, cells = reply.size, len(reply.rows) * len(decoders)
+        charge(3 * size + 60 * cells)
+        is_large = cells > _LARGE_RESULT_CELLS or size > _LARGE_RESULT_BYTES
+        rows = await offload_if(is_large, decode_rows, decoders, reply.rows)
+        return Table(headings, rows, reply.has_more, reply.full_sizes, is_large=is_large)
 
     async def _describe(self, description: bytes, held: Connection | None) -> tuple[list[Decoder], list[Json]]:
         columns = wire.columns(description)
@@ -150,8 +155,28 @@ class Source:
         self._headings[description] = decoders_for(columns), headings
         return self._headings[description]
 
+    async def _added_schemas(self) -> list[str]:
+        async def ask(connection: Connection) -> list[str]:
+            return list(connection.added_schemas)
+
+        return await self.use(ask)
+
+    async def _fetch_raw(self, sql: str, keep: wire.Keep, *values: Any) -> wire.Reply:
+        encoded = [encode_parameter(value) for value in values]
+        return await self.use(lambda connection: connection.fetch_raw(sql, encoded, self.deadline, keep))
+
     async def _fetch_json(self, connection: Connection, sql: str, values: Sequence[Any]) -> list[Any]:
         return await connection.fetch_json(sql, [encode_parameter(value) for value in values], timeout=self.deadline)
+
+
+def _unknown_names(statement: Statement, rules: policy.Rules, known: names.Known) -> set[names.Key]:
+    unknown = {key for key in policy.names_in(statement, rules) if key not in known}
+    # A function that was not there a moment ago may be there now.
+    return unknown | {
+        ("function", name.name)
+        for name, arguments in statement.calls
+        if not any(each.answers_to(name) and each.takes(arguments) for each in known.get(("function", name.name), ()))
+    }
 
 
 class Sources:

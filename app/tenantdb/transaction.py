@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import orjson
+
+from app.core.budget import offload_if
+from app.core.codec import LARGE_BYTES
 from app.core.model import Caller
 from app.tenantdb import identity
 from app.tenantdb.connection import Connection, Step, set_config
@@ -16,6 +20,7 @@ ROLLBACK = Step("rollback", reuse=True)
 # A tenant's own view or function can take a lock that outlives the rollback.
 UNLOCK = Step("select pg_catalog.pg_advisory_unlock_all()", reuse=True)
 DISCARD = Step("discard all")
+_MANY_VALUES = 500
 _SET_TWO = set_config(2, is_local=True)
 
 
@@ -31,10 +36,11 @@ async def encode_parameters(
     source: Source, connection: Connection, statement: Statement, values: Sequence[Any]
 ) -> list[str | None]:
     if list not in map(type, values):
-        return [encode_parameter(value) for value in values]
+        return await offload_if(len(values) > _MANY_VALUES, lambda: list(map(encode_parameter, values)))
     # Only PostgreSQL knows whether a list is meant as an array or as JSON.
     described = await connection.describe(statement.sql, source.deadline)
     if described.error:
         raise statement_failed(described)
     forms = await source.list_forms(connection, described.parameter_types)
-    return [encode_parameter(*pair) for pair in zip(values, forms, strict=True)]
+    is_large = len(orjson.dumps(values)) > LARGE_BYTES
+    return await offload_if(is_large, lambda: [encode_parameter(*pair) for pair in zip(values, forms, strict=True)])

@@ -119,6 +119,10 @@ class Reply:
     """I(dle), in a T(ransaction) or in a failed one (E). None if the reply was not read to its end."""
     seconds: float = 0
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.rows))
+
 
 def columns(description: bytes) -> list[Column]:
     found, at = [], 2

@@ -1,6 +1,7 @@
 """One statement on the write role, as a Change that the pipeline previews and commits."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import orjson
@@ -59,10 +60,13 @@ class SqlChange(Change):
         self._rules = write_rules(rules or source.rules)
         self.identity = [database.name, database.write_url, statement.sql.strip(), values]
         self.needs_approval = source.tenant.writes == "approve"
-        self.summary = "\n".join(
-            [f"In database {database.name}:", statement.sql.strip()]
-            + [f"${number} = {dumps(value)}" for number, value in enumerate(values, 1)]
-            + ([_UNCOUNTED_NOTICE] if statement.kind in _UNCOUNTED else [])
+        self._uncounted = [_UNCOUNTED_NOTICE] if statement.kind in _UNCOUNTED else []
+
+    @cached_property
+    def summary(self) -> str:  # type: ignore[override]
+        values = (f"${number} = {dumps(value)}" for number, value in enumerate(self._values, 1))
+        return "\n".join(
+            [f"In database {self._source.database.name}:", self._statement.sql.strip(), *values, *self._uncounted]
         )
 
     async def plan(self) -> str:
@@ -174,6 +178,6 @@ class SqlChange(Change):
         if reply.description:
             limits, table = self._source.tenant.limits, await self._source.table(reply, connection)
             room = limits.max_result_bytes - _FRAME_BYTES - len(orjson.dumps(result))
-            text = table.render(min(RETURNED_ROWS, limits.max_rows), room)
+            text = await table.render(min(RETURNED_ROWS, limits.max_rows), room)
             result |= orjson.loads(text)
         return result

@@ -1,10 +1,13 @@
 """The way back to an HTTP client, and the watch kept over its request while that stays open."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
+
+from mcp_types import INTERNAL_ERROR
 
 from app.core import sdk
 from app.core.call import Choices, Client, Question
@@ -23,6 +26,7 @@ _CHECK_SECONDS = 0.75
 _KEEP_ALIVE_SECONDS = 15
 # Leaves a call time to finish without its answer before a shutdown cuts it off.
 LAST_ANSWER_SECONDS = 20
+DRAIN_SECONDS = 40
 
 
 class _ShuttingDown(ClientGone):
@@ -52,6 +56,7 @@ class HttpChannel:
         self._watcher: asyncio.Task[None] | None = None
         self._interruption: Exception | None = None
         self._patience: asyncio.Timeout | None = None
+        self._cut_off_at = math.inf
 
     @property
     def can_stream(self) -> bool:
@@ -139,6 +144,10 @@ class HttpChannel:
     def _wind_down(self) -> None:
         if self.is_endless:
             raise _ShuttingDown
+        self._cut_off_at = min(self._cut_off_at, time.monotonic() + DRAIN_SECONDS)
+        if time.monotonic() >= self._cut_off_at:
+            text = "The gateway is shutting down, and stopped this call. Check any change before you repeat it."
+            raise ProtocolError(INTERNAL_ERROR, text, status=503)
         if self._patience and self._patience.when() is None:
             self._patience.reschedule(asyncio.get_running_loop().time() + LAST_ANSWER_SECONDS)
 

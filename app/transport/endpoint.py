@@ -4,13 +4,15 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
 from mcp_types import INTERNAL_ERROR, INVALID_REQUEST
 from starlette.types import Receive, Scope, Send
 
 from app.core import sdk
+from app.core.budget import Claim, RequestClaim, sender
 from app.core.call import Call, Client
 from app.core.codec import Json
-from app.core.errors import ControlUnavailable, Failure, InsufficientScope, ProtocolError, Unauthenticated
+from app.core.errors import Code, ControlUnavailable, Failure, InsufficientScope, ProtocolError, Unauthenticated
 from app.core.model import Caller
 from app.gateway.methods import LISTEN
 from app.gateway.pipeline import Pipeline
@@ -42,27 +44,17 @@ class Endpoint:
     draining: asyncio.Event
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange, message = Exchange(scope, receive, send), None
+        exchange, caller = Exchange(scope, receive, send), None
         try:
             self.origins.check(exchange.headers)
             caller = await self.authenticator.authenticate(exchange.headers.get("authorization"))
-            if exchange.method != "POST":
-                return await self._stream(exchange, caller, _handshake_client(exchange, caller))
-            try:
-                message = jsonrpc.decode(await exchange.body())
-                client = _handshake_client(exchange, caller)
-                if type(message) is list:
-                    reply: object = await self._batch(exchange, caller, client, message)
-                else:
-                    reply = await self._receive(exchange, caller, client, jsonrpc.check(message))
-            except ProtocolError as refused:
-                await self._audit_refusal(exchange, caller, message, refused)
-                raise
-            return await exchange.finish(reply, 200 if reply else 202)
+            sender.set(caller.tenant.id)
+            with RequestClaim() as claim:
+                return await self._answer(exchange, caller, claim)
         except ClientGone:
             return await exchange.finish(None, 503)
         except ProtocolError as refused:
-            error = refused
+            return await exchange.refuse(refused)
         except Unauthenticated as refused:
             error = await self.refusals.refuse(refused, self._address(exchange), exchange.headers, exchange.request_id)
             if error.status > 403:
@@ -70,25 +62,46 @@ class Endpoint:
             if refused.status == 401:
                 exchange.add_header("www-authenticate", self.challenges.sign_in(exchange.headers, refused))
         except Failure as failure:
-            error = ProtocolError(INVALID_REQUEST, str(failure), failure.to_json(), status=429)
+            status = 413 if failure.code is Code.TOO_LARGE else 429
+            error = ProtocolError(INVALID_REQUEST, str(failure), failure.to_json(), status=status)
             exchange.add_header("retry-after", failure.details.get("retry_after_seconds", _RETRY_SECONDS))
         except ControlUnavailable:
+            if caller is None:
+                await self.refusals.count_outage(self._address(exchange), exchange.headers, exchange.request_id)
             text = "The gateway cannot use its control database, so it cannot authenticate or audit. Try again shortly."
             error = ProtocolError(INTERNAL_ERROR, text, status=503)
             exchange.add_header("retry-after", _RETRY_SECONDS)
-        is_unanswerable = exchange.is_streaming and message is None
-        return await exchange.finish(
-            None if is_unanswerable else jsonrpc.failure(jsonrpc.id_of(message), error), error.status
-        )
+        return await exchange.refuse(error)
+
+    async def _answer(self, exchange: Exchange, caller: Caller, claim: Claim) -> None:
+        if exchange.method != "POST":
+            return await self._stream(exchange, caller, _handshake_client(exchange, caller))
+        message = None
+        try:
+            try:
+                message = await jsonrpc.decode_claimed(await exchange.body(claim), claim)
+                exchange.message_id, client = jsonrpc.id_of(message), _handshake_client(exchange, caller)
+                if type(message) is list:
+                    reply: object = await self._batch(exchange, caller, client, message)
+                else:
+                    reply = await self._receive(exchange, caller, client, jsonrpc.check(message), exchange.size)
+            except ProtocolError as refused:
+                await self._audit_refusal(exchange, caller, message, refused, exchange.size)
+                raise
+        except Failure as past_a_limit:
+            await self._audit_refusal(exchange, caller, message, past_a_limit, exchange.size)
+            raise
+        return await exchange.finish(reply, 200 if reply else 202)
 
     async def _receive(
-        self, exchange: Exchange, caller: Caller, client: Client, message: Json, *, in_batch: bool = False
+        self, exchange: Exchange, caller: Caller, client: Client, message: Json, size: int, *, in_batch: bool = False
     ) -> Json | None:
         version = exchange.headers.get("mcp-protocol-version")
         is_modern = jsonrpc.is_modern(message, version)
         if is_modern and not client.session and "_meta" not in message.get("params", ()):
             _check_version(version)
         if "method" not in message or "id" not in message:
+            await self.pipeline.admit(self._as_call(exchange, caller, message, size))
             return None if is_modern else await self._pass_on(caller, client, message)
 
         method, params = message["method"], message["params"]
@@ -111,6 +124,7 @@ class Endpoint:
             exchange.request_id,
             self._address(exchange),
             exchange.headers,
+            size,
         )
         try:
             return jsonrpc.success(call.id, await channel.supervise(call.id, self.pipeline.serve(call)))
@@ -119,13 +133,17 @@ class Endpoint:
                 exchange.add_header("www-authenticate", self.challenges.step_up(exchange.headers, error))
             raise _Audited(error.code, error.message, error.data, status=error.status) from None
 
-    async def _audit_refusal(self, exchange: Exchange, caller: Caller, message: Any, error: ProtocolError) -> None:
-        """Record as much as can be read of a message that never reached the pipeline."""
-        if isinstance(error, _Audited):
-            return
+    async def _audit_refusal(
+        self, exchange: Exchange, caller: Caller, message: Any, error: ProtocolError | Failure, size: int
+    ) -> None:
+        if not isinstance(error, _Audited):
+            await self.pipeline.refuse(self._as_call(exchange, caller, message, size), error)
+
+    def _as_call(self, exchange: Exchange, caller: Caller, message: Any, size: int) -> Call:
+        """As much as can be read of a message that never reaches the pipeline."""
         method, params = (message.get("method"), message.get("params")) if type(message) is dict else (None, None)
         client = Client(jsonrpc.OLDEST_VERSION, exchange.headers.get("user-agent"), {})
-        call = Call(
+        return Call(
             caller,
             client,
             self._channel(exchange, caller, client),
@@ -133,8 +151,8 @@ class Endpoint:
             params if type(params) is dict else {},
             request_id=exchange.request_id,
             address=self._address(exchange),
+            size=size,
         )
-        await self.pipeline.refuse(call, error)
 
     async def _pass_on(self, caller: Caller, client: Client, message: Json) -> Any:
         if "method" not in message:
@@ -152,10 +170,12 @@ class Endpoint:
             raise ProtocolError(INVALID_REQUEST, text, status=400)
         replies = []
         for message in messages:
+            size = len(orjson.dumps(message))
             try:
-                replies.append(await self._receive(exchange, caller, client, jsonrpc.check(message), in_batch=True))
+                checked = jsonrpc.check(message)
+                replies.append(await self._receive(exchange, caller, client, checked, size, in_batch=True))
             except ProtocolError as error:
-                await self._audit_refusal(exchange, caller, message, error)
+                await self._audit_refusal(exchange, caller, message, error, size)
                 replies.append(jsonrpc.failure(jsonrpc.id_of(message), error))
         return [reply for reply in replies if reply] or None
 
@@ -165,7 +185,13 @@ class Endpoint:
             raise ProtocolError(INVALID_REQUEST, "Send MCP messages with POST. Sessions need no closing.", status=405)
         channel = self._channel(exchange, caller, client)
         _require_stream(channel)
-        await channel.supervise(None, self.pipeline.notices.stream(Call(caller, client, channel, "GET", {})))
+        call = Call(caller, client, channel, "GET", {})
+        try:
+            await self.pipeline.admit(call)
+            await channel.supervise(None, self.pipeline.notices.stream(call))
+        except Failure as past_a_limit:
+            await self._audit_refusal(exchange, caller, None, past_a_limit, 0)
+            raise
 
     def _channel(self, exchange: Exchange, caller: Caller, client: Client) -> HttpChannel:
         return HttpChannel(exchange, caller, client, self.switchboard, self.authenticator.authenticate, self.draining)

@@ -7,8 +7,9 @@ from mcp_types import INVALID_REQUEST, PARSE_ERROR, PROTOCOL_VERSION_META_KEY
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from app.core import sdk
+from app.core.budget import Claim
 from app.core.call import Client, answerable
-from app.core.codec import Json, loads
+from app.core.codec import Json, loads, loads_claimed
 from app.core.errors import ProtocolError
 from app.gateway.methods import negotiate
 
@@ -17,6 +18,7 @@ OLDEST_VERSION = "2025-03-26"
 """What the specification says to assume of a client that names no version."""
 REQUEST_CANCELLED = -32800
 _MAX_ID_CHARS = 200
+_BOM = b"\xef\xbb\xbf"
 
 
 def too_large() -> ProtocolError:
@@ -25,9 +27,20 @@ def too_large() -> ProtocolError:
 
 def decode(data: bytes) -> Any:
     try:
-        return loads(data.removeprefix(b"\xef\xbb\xbf"))
+        return loads(data.removeprefix(_BOM))
     except ValueError as error:
-        raise ProtocolError(PARSE_ERROR, f"The message is not valid JSON: {error}.", status=400) from None
+        raise _not_json(error) from None
+
+
+async def decode_claimed(data: bytes, claim: Claim) -> Any:
+    try:
+        return await loads_claimed(data.removeprefix(_BOM), claim)
+    except ValueError as error:
+        raise _not_json(error) from None
+
+
+def _not_json(error: ValueError) -> ProtocolError:
+    return ProtocolError(PARSE_ERROR, f"The message is not valid JSON: {error}.", status=400)
 
 
 def check(message: Any) -> Json:

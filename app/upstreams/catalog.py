@@ -11,6 +11,7 @@ from mcp.shared.uri_template import UriTemplate
 from mcp_types import METHOD_NOT_FOUND
 from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
+from app.core.budget import offload
 from app.core.codec import Json, dumps
 from app.core.errors import Failure, ProtocolError
 from app.core.offer import MAX_TOOL_NAME
@@ -47,7 +48,7 @@ async def fetch_catalog(link: Link) -> str:
             catalog["has_resources"] = "resources" in capabilities
             for section, (capability, method) in _SECTIONS.items():
                 entries = await _entries(session, method, section) if capability in capabilities else []
-                _add(catalog, section, entries, link.upstream.name)
+                await offload(_add, catalog, section, entries, link.upstream.name)
             return dumps(catalog)
     except TimeoutError:
         raise link.unavailable(f"did not list its tools within {_SECONDS} s") from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import socket
 import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
@@ -14,7 +15,8 @@ import httpx2
 import orjson
 
 from app.control.signing_keys import Signer
-from app.core.codec import Json, loads
+from app.core.budget import Claim, take_turn
+from app.core.codec import Json, loads_claimed
 from app.core.errors import Code, ControlUnavailable, Failure
 from app.core.model import Upstream
 from app.core.signing import ASSERTION_HEADER, upstream_audience
@@ -29,6 +31,8 @@ _SHORTEST_SECRET = 8
 _TIMEOUTS = {"timeout": {"connect": 5}}
 # Servers commonly close an idle connection after 5 s, and a call that races with that cannot be retried.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=50, keepalive_expiry=3)
+# The HTTP client takes in whatever has arrived, before anything can count it.
+_SMALL_WINDOW = [(socket.SOL_SOCKET, socket.SO_RCVBUF, 131_072)]
 _HEADERS = {
     "content-type": "application/json",
     "accept": "application/json, text/event-stream",
@@ -50,12 +54,13 @@ class Link:
             "tenant_id": str(tenant_id),
         }
         verify = _tls() if self._url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._transport = httpx2.AsyncHTTPTransport(verify, limits=_LIMITS)
+        self._transport = httpx2.AsyncHTTPTransport(verify, limits=_LIMITS, socket_options=_SMALL_WINDOW)
 
     async def send(
         self, verb: str, actor: str | None, headers: Mapping[str, str], message: Json | None = None
     ) -> httpx2.Response:
         """The caller closes the response. With no actor, the gateway speaks for itself."""
+        await take_turn()  # The HTTP client is slow enough for a burst of calls to hold the event loop.
         now = int(time.time())
         who = {"sub": actor, "actor": actor} if actor else {}
         times = {"iat": now, "exp": now + ASSERTION_SECONDS, "jti": secrets.token_hex(8)}
@@ -75,11 +80,11 @@ class Link:
 
     async def messages(self, response: httpx2.Response) -> AsyncGenerator[Json, None]:
         is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-        with self._network_faults():
-            async for data in self._events(response) if is_stream else self._body(response):
+        with self._network_faults(), Claim(MAY_HAVE_ACTED) as claim:
+            async for data in self._events(response, claim) if is_stream else self._body(response, claim):
                 message: Any = None
                 with suppress(ValueError):
-                    message = loads(data)
+                    message = await loads_claimed(data, claim)
                 if isinstance(message, dict):
                     yield message
                 elif data.strip() and response.is_success:
@@ -98,14 +103,20 @@ class Link:
     async def close(self) -> None:
         await self._transport.aclose()
 
-    async def _body(self, response: httpx2.Response) -> AsyncIterator[bytes]:
-        body = bytearray()
-        async for chunk in response.aiter_raw():
-            body += chunk
-            self._check_size(len(body))
-        yield bytes(body)
+    async def _body(self, response: httpx2.Response, claim: Claim) -> AsyncIterator[bytes]:
+        body, expected = bytearray(), int(response.headers.get("content-length", 0))
+        try:
+            async for chunk in response.aiter_raw():
+                body += chunk
+                self._check_size(size := max(len(body), expected))
+                claim.resize(2 * size)
+                await take_turn()
+            whole = bytes(body)
+        finally:
+            body.clear()  # A traceback would keep it until the next collection.
+        yield whole
 
-    async def _events(self, response: httpx2.Response) -> AsyncIterator[bytes]:
+    async def _events(self, response: httpx2.Response, claim: Claim) -> AsyncIterator[bytes]:
         """The data of each server-sent event of the type `message`."""
         line, data, kind = bytearray(), bytearray(), b""
         async for chunk in response.aiter_raw():
@@ -127,6 +138,8 @@ class Link:
                 line.clear()
             line += rest
             self._check_size(len(line) + len(data))
+            claim.resize(2 * (len(line) + len(data)))
+            await take_turn()
 
     def _check_size(self, size: int, allowance: int = 1) -> None:
         if size > (limit := allowance * self.upstream.max_bytes):

@@ -15,6 +15,7 @@ from app.control import upstreams
 from app.control.database import Control, Row
 from app.control.names import check_name
 from app.control.signing_keys import Signer
+from app.core.budget import sender
 from app.core.errors import ControlUnavailable, Failure, invalid
 from app.core.model import Tenant, Upstream
 from app.core.settings import is_secure
@@ -80,6 +81,7 @@ class Refresher:
 
     async def _refresh(self, row: Row) -> None:
         upstream = upstreams.from_row(self._control, row)
+        sender.set(row["tenant_id"])
         with suppress(ControlUnavailable):
             found = await _look(row["tenant_id"], row["tenant"], upstream, self._signer)
             await upstreams.record_check(self._control, row, *found)

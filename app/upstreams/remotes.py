@@ -8,13 +8,16 @@ from contextlib import asynccontextmanager
 from functools import partial
 from uuid import UUID
 
+import orjson
+
 from app.control import upstreams
 from app.control.database import Control
 from app.control.mailbox import Mailbox
 from app.control.signing_keys import Signer
 from app.core.background import detach
+from app.core.budget import charge, offload_if
 from app.core.call import LOG_LEVEL_KEY, Call, answerable
-from app.core.codec import Json, dumps
+from app.core.codec import LARGE_BYTES, Json, dumps
 from app.core.errors import Code, Failure, ProtocolError
 from app.core.events import Events
 from app.core.model import Upstream
@@ -92,7 +95,8 @@ class Remotes:
                 result = await request(Direct(call))
         except ProtocolError as error:
             raise error_passed_on(call, remote.link, error) from None
-        return passed_on(call, remote.link, result)
+        charge(4 * (size := len(orjson.dumps(result))))
+        return await offload_if(size > LARGE_BYTES, passed_on, call, remote.link, result)
 
     async def sweep(self, idle_seconds: float = _IDLE_SECONDS) -> None:
         """With 0, as at shutdown, a call that is parked for its client's answer counts as idle too."""

@@ -13,6 +13,8 @@ from app.upstreams.link import Link
 # These describe the hop from the upstream. Our own transport writes them afresh.
 _HOP_FIELDS = ("resultType", "ttlMs", "cacheScope")
 _HOP_META = "io.modelcontextprotocol/"
+_LISTS = ("content", "contents", "messages")
+_PIECE = 200
 _RESERVED_CODES = range(-32768, -31999)
 
 
@@ -22,7 +24,12 @@ def resource_prefix(upstream: str) -> str:
 
 def check_result(method: str, result: Json) -> None:
     """Raises ValueError. The copy holds no exact numbers, which the SDK's models cannot take."""
-    validate_server_result(method, LATEST_HANDSHAKE_VERSION, orjson.loads(orjson.dumps(result)))
+    # A validation cannot be interrupted, so a long list is checked a piece at a time.
+    name = next((each for each in _LISTS if isinstance(result.get(each), list) and result[each]), None)
+    pieces = ({name: result[name][at : at + _PIECE]} for at in range(0, len(result[name]), _PIECE)) if name else [{}]
+    rest = orjson.loads(orjson.dumps({key: value for key, value in result.items() if key != name}))
+    for piece in pieces:
+        validate_server_result(method, LATEST_HANDSHAKE_VERSION, rest | orjson.loads(orjson.dumps(piece)))
 
 
 def passed_on(call: Call, link: Link, result: Json) -> Json:

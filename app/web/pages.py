@@ -1,10 +1,15 @@
 """HTML responses. Everything is escaped, and nothing loads from elsewhere."""
 
 import hashlib
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Template
 from starlette.responses import HTMLResponse, RedirectResponse
+from starlette.types import Receive, Scope, Send
+
+from app.core.budget import offload
 
 STATIC = Path(__file__).parent / "static"
 
@@ -19,6 +24,19 @@ _HEADERS = {
     "referrer-policy": "same-origin",
 }
 _STATIC_VERSION = hashlib.sha256(b"".join(each.read_bytes() for each in sorted(STATIC.iterdir()))).hexdigest()[:8]
+
+
+class _Page(HTMLResponse):
+    """Filled in off the event loop as it is sent, since a tenant's data decides how long that takes."""
+
+    def __init__(self, template: Template, values: Mapping[str, object], status: int, headers: dict[str, str]) -> None:
+        super().__init__("", status, _HEADERS | headers)
+        self._fill = partial(template.render, values)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.body = self.render(await offload(self._fill))
+        self.headers["content-length"] = str(len(self.body))
+        await super().__call__(scope, receive, send)
 
 
 class Pages:
@@ -38,8 +56,7 @@ class Pages:
     ) -> HTMLResponse:
         """`leads_away` is for a form whose answer redirects to another site, which form-action would block."""
         policy = _POLICY if leads_away else f"{_POLICY}; form-action 'self'"
-        html = self.templates.get_template(template).render(values)
-        return HTMLResponse(html, status, _HEADERS | {"content-security-policy": policy})
+        return _Page(self.templates.get_template(template), values, status, {"content-security-policy": policy})
 
 
 def redirect(url: str) -> RedirectResponse:

@@ -37,7 +37,7 @@ async def _with_token(request: Request) -> Response:
             await _check_personal(site, token)
         except Unauthenticated as refused:
             await site.record_refusal(request, refused)
-            problem = refused.message if refused.caller else "That is not a personal token of this gateway."
+            problem = refused.message if refused.owner else "That is not a personal token of this gateway."
         else:
             response = redirect(_next(request))
             await site.sessions.start(response, visitor, "token", token=token)
@@ -52,7 +52,7 @@ async def _check_personal(site: Site, token: str) -> None:
     bearer.check_token("bearer", token)
     caller = await site.authenticator.authenticate(f"Bearer {token}")
     if caller.credential != caller.lineage[-1]:
-        raise Unauthenticated("malformed", "That is an OAuth access token. Use a personal token.", caller=caller)
+        raise Unauthenticated("malformed", "That is an OAuth access token. Use a personal token.", owner=caller.owner)
 
 
 async def _start_sso(request: Request) -> Response:

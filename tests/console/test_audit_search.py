@@ -33,7 +33,7 @@ def test_every_filter_finds_each_match_once_and_stops_only_at_its_own_tenants_re
             if all(wanted in {None, value} for wanted, value in zip((actor, tool, outcome), values, strict=True))
             and time >= (since or time)
         ]
-        assert [each["id"] async for each in audit.oldest_first(tenant.control, only)] == expected
+        assert [each["id"] async for found in audit.oldest_first(tenant.control, only) for each in found] == expected
         whole = await audit.newest(tenant.control, only, 100)
         assert ([each["id"] for each in whole.records], whole.rest) == (expected[::-1], None)
         paged, before = [], None

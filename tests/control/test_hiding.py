@@ -136,3 +136,30 @@ def test_another_tenants_list_is_its_own(deployment, tenant, admin):
     other.add_database(Database("main", admin.url), provision=True)
     assert (denied(other), other.snapshot().databases[0].hidden) == ([], ())
     assert "ssn" in denied(tenant)
+
+
+@pytest.mark.parametrize("chosen_by", ["--schema", "?schema="])
+def test_a_name_is_looked_up_as_the_reader_would(deployment, admin, chosen_by):
+    admin.execute("create schema acme; create table acme.people as select 1 as id, 'x' as ssn")
+    tenant, is_confined = deployment.tenant(), chosen_by == "--schema"
+    database = (
+        Database("main", admin.url, schemas=("acme",)) if is_confined else Database("main", f"{admin.url}?schema=acme")
+    )
+    tenant.add_database(database, provision=True, hide=["people.ssn"])
+    assert as_reader(tenant, "select ssn from acme.people") == "denied"
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_with_no_stored_list_what_is_wholly_hidden_stays_so(deployment, admin, is_restored):
+    admin.execute("create materialized view total as select 1 as sum")
+    tenant = deployment.tenant()
+    provision(tenant, admin, hide=["total.sum"])
+    forget_the_list(tenant)
+    admin.execute("create table later as select 2 as n")
+    if is_restored:
+        admin.execute(f"create table copy (); grant select on copy to {as_reader(tenant, 'select current_user')}")
+    provision_again(tenant, admin)
+    assert (as_reader(tenant, "table total"), as_reader(tenant, "table later")) == (
+        "denied",
+        "denied" if is_restored else 2,
+    )

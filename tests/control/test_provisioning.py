@@ -190,3 +190,44 @@ def test_a_write_role_that_can_read_a_hidden_column_gets_a_warning(tenant, admin
     )
     _, report = tenant.add_database(Database("main", admin.url, writer.url), provision=True, hide=["person.ssn"])
     assert any("can read person.ssn" in warning for warning in report.warnings) == is_warned
+
+
+def test_a_failed_login_that_is_not_about_the_password_changes_nothing(tenant, superuser, admin):
+    provision(tenant, admin)
+    [(role,)] = roles_of(tenant, superuser)
+    superuser.execute(f"alter role {role} connection limit 0")
+    with pytest.raises(Failure, match="too many connections"):
+        provision_again(tenant, admin, hide=["person.ssn"])
+    superuser.execute(f"alter role {role} connection limit -1")
+    assert as_reader(tenant, "select ssn from person") == "078-05"
+
+
+def test_a_reader_that_is_replaced_can_no_longer_log_in(deployment, tenant, superuser, admin):
+    provision(tenant, admin)
+    own = admin.new_role(f"grant connect on database {admin.name} to {{role}}")
+    assert "password is removed" in deployment.cli("db", "set", tenant.name, "main", "--url", own.url).stderr
+    [(role,)] = roles_of(tenant, superuser)
+    assert superuser.value("select rolpassword from pg_authid where rolname = $1", role) is None
+
+
+def test_the_printed_grants_are_enough_for_any_admin(tenant, superuser):
+    schema_owner, table_owner = superuser.new_role(), superuser.new_role("alter role {role} set search_path = app")
+    weak = superuser.new_role(
+        "create table migrations (); alter table migrations owner to {role}", "createrole noinherit"
+    )
+    superuser.execute(
+        f"""create schema app authorization {schema_owner.user}; create table app.a (); create table app.b ();
+            alter table app.a owner to {table_owner.user}; alter table app.b owner to {table_owner.user}"""
+    )
+    with pytest.raises(Failure, match="nothing was changed") as refusal:
+        provision(tenant, weak)
+    superuser.execute(refusal.value.hint.partition("\n")[2])
+    provision(tenant, weak)
+    assert tenant.caller().rows("select count(*) from a, b") == [[0]]
+
+
+def test_another_admin_can_narrow_what_an_earlier_one_granted(tenant, superuser):
+    superuser.execute("create table person as select 'ann' as name, '078-05' as ssn")
+    provision(tenant, superuser.new_role("grant select on person to {role} with grant option", "createrole"))
+    provision_again(tenant, superuser, hide=["person.ssn"])
+    assert (as_reader(tenant, "select name from person"), as_reader(tenant, "table person")) == ("ann", "denied")

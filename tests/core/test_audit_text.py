@@ -36,6 +36,8 @@ def test_a_cut_leaves_no_piece_of_a_token(overhang):
         "gp_" + "a_b1" * 11,
         '"gps_VehiclePositionsByDayAndRegionArchive2027Q1"',
         "gps_VEHICLE_POSITIONS_BY_DAY_AND_REGION_v2_2027",
+        '"gps_VehiclePositionsAtStopsOnRouteByDayUTCv2"',
+        '"gpu_NvidiaA100UtilisationByHourAndClusterGPSArchive"',
         "gpu_550e8400-e29b-41d4-a716-446655440000",
     ],
 )

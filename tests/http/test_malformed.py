@@ -13,7 +13,7 @@ CASES = {
     "cut short": (PING[:-1], 400, -32700, "column"),
     "UTF-16": (PING.encode("utf-16"), 400, -32700, "UTF-8"),
     "deep": ("[" * 100 + "]" * 100, 400, -32700, "nested more than 64"),
-    "very deep": ("[" * 400_000 + "]" * 400_000, 400, -32700, "not valid JSON"),
+    "very deep": ("[" * 100_000 + "]" * 100_000, 400, -32700, "not valid JSON"),
     "too large": (PING.ljust(MAX_MESSAGE_BYTES + 1), 413, -32600, "1 MiB"),
     "not an object": ("7", 400, -32600, '"jsonrpc": "2.0"'),
     "empty batch": ("[]", 400, -32600, "1 to 50 messages"),

@@ -1,4 +1,3 @@
-import json
 from datetime import timedelta
 
 import pytest
@@ -23,8 +22,7 @@ def assert_refused(gateway, header, reason, words):
     assert (response.status_code, error["data"]["reason"]) == (401, reason)
     assert words in error["message"]
     assert response.headers["www-authenticate"].startswith("Bearer ")
-    lines = map(json.loads, gateway.log.read_text().splitlines())
-    assert [line["reason"] for line in lines if line.get("request_id") == response.headers["x-request-id"]] == [reason]
+    assert gateway.logged(response.headers["x-request-id"])["reason"] == reason
     assert "gp_" not in gateway.log.read_text()
 
 

@@ -82,7 +82,8 @@ def test_everything_that_the_release_stored_still_works(released, storage, clust
         gateway.stop()
     records = cli("old", "audit", "--json").splitlines()
 
-    assert list(map(json.loads, cli("new", "audit", "--json").splitlines())) == list(map(json.loads, records))
+    upgraded = cli("new", "audit", "--json").splitlines()
+    assert list(map(json.loads, upgraded)) == [json.loads(record) | {"count": 1} for record in records]
     gateway = serve("new")
     try:
         caller = Caller(gateway.mcp_url, token)

@@ -9,7 +9,7 @@ from app.control import tokens
 from app.transport.refusals import FAILURES_PER_ADDRESS
 from tests.support.client import Caller, message
 from tests.support.deployment import Deployment
-from tests.support.tools import run
+from tests.support.tools import eventually, run
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +34,10 @@ def test_guessing_is_throttled_and_never_blocks_a_valid_token(guarded):
         replies = list(threads.map(lambda n: guess(gateway, f"192.0.2.{n}"), range(FAILURES_PER_ADDRESS + 60)))
     assert sorted(reply.status_code for reply in replies) == [401] * FAILURES_PER_ADDRESS + [429] * 60
     assert all(int(reply.headers["retry-after"]) > 0 for reply in replies if reply.status_code == 429)
-    assert guarded.database.value("select count(*) from audit where outcome = 'unknown' and address = '127.0.0.1'") == 5
-    assert gateway.log.read_text().count("authentication failed") == FAILURES_PER_ADDRESS
+    logged = "select count(*), sum(count) from audit where outcome = 'unknown' and address = '127.0.0.1'"
+    eventually(lambda: guarded.database.fetch(logged)[0][1] == len(replies))
+    assert guarded.database.value(logged) <= 7
+    eventually(lambda: gateway.log.read_text().count("authentication failed") == FAILURES_PER_ADDRESS)
 
     assert tenant.caller().call("whoami")["tenant"] == tenant.name
     revoked.post(message("ping"))

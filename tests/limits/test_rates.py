@@ -32,7 +32,7 @@ def test_a_burst_across_processes_gets_one_minutes_allowance(deployment, burst, 
     assert 0.9 * rate <= admitted <= rate * (1 + minutes)
     assert {refusal["error"] for refusal in refusals} == {"rate_limited"}
     assert all(1 <= refusal["retry_after_seconds"] <= 60 for refusal in refusals)
-    assert tenant.audit("outcome").count(("rate_limited",)) == len(refusals)
+    eventually(lambda: tenant.audited("rate_limited") == len(refusals))
 
 
 def test_an_actors_tokens_share_one_allowance_that_is_nobody_elses(deployment):
@@ -84,10 +84,10 @@ def test_neither_admitted_nor_refused_calls_each_cost_a_round_trip(own_deploymen
     caller = own_deployment.tenant(actor_rate=6000).caller()
     for _ in range(50):
         caller.call("whoami")
-    assert own_deployment.database.value("select last_value from leases") == 1
+    assert own_deployment.database.value("select last_value from leases") == 2  # Of calls, and of requests.
 
     at_the_limit, started = caller.via(own_deployment.serve()), time.monotonic()
     own_deployment.database.execute("update rate_bucket set calls = 0, refilled_at = now()")
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda _: at_the_limit.attempt("whoami"), range(200)))
-    assert own_deployment.database.value("select last_value - 1 from leases") <= 2 * (time.monotonic() - started) + 2
+    assert own_deployment.database.value("select last_value - 2 from leases") <= 4 * (time.monotonic() - started) + 4

@@ -54,3 +54,12 @@ def test_retention_removes_only_what_is_older_than_the_setting(own_deployment):
     add_records(own_deployment, "recent", age="29 days 23 hours")
     own_deployment.serve(GATEPOST_AUDIT_RETENTION_DAYS=30)
     assert eventually(lambda: own_deployment.database.fetch("select tenant from audit limit 2") == [("recent",)], 30)
+
+
+def test_an_export_pages_through_records_as_large_as_messages(deployment):
+    tenant = deployment.tenant("")
+    caller = tenant.caller()
+    for number in range(4):
+        caller.rows("select $1::int where $2 = ''", number, "x" * 600_000)
+    lines = deployment.cli("audit", "--tenant", tenant.name, "--limit", 0).stdout.splitlines()
+    assert [json.loads(line)["arguments"]["params"] for line in lines] == [[n, "x" * 600_000] for n in range(4)]

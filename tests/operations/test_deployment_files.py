@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from app.control.database import POOL_SIZE
-from app.server.run import DRAIN_SECONDS
+from app.server.run import SHUTDOWN_SECONDS
 from app.server.storage import CONTROL_CONNECTIONS
 from tests.support.tools import ROOT, require
 
@@ -100,7 +100,7 @@ def test_the_chart_probes_drains_and_takes_secrets_by_reference():
     assert container["livenessProbe"]["httpGet"]["path"] == "/healthz"
     assert container["readinessProbe"]["httpGet"]["path"] == "/readyz"
     pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
-    assert pod["terminationGracePeriodSeconds"] > pause + DRAIN_SECONDS
+    assert pod["terminationGracePeriodSeconds"] > pause + SHUTDOWN_SECONDS
 
 
 def test_the_autoscaler_alone_sets_the_replicas_and_the_ingress_serves_the_public_host():

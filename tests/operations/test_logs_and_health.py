@@ -9,10 +9,6 @@ from tests.support.deployment import clean_environment
 from tests.support.tools import eventually
 
 
-def log_lines(gateway):
-    return [json.loads(line) for line in gateway.log.read_text().splitlines()]
-
-
 def run_with_logging(code, **options):
     setup = "import logging; from app.core.log import configure_logging, log; configure_logging('info')"
     command = [sys.executable, "-c", f"{setup}\n{code}"]
@@ -25,7 +21,7 @@ def test_one_request_id_joins_the_reply_the_log_and_the_audit_record(deployment,
     reply = caller.post(message("tools/call", name="query", arguments={"statement": "select 'private' || 'row'"}))
     request_id = reply.headers["x-request-id"]
 
-    [line] = [line for line in log_lines(gateway) if line.get("request_id") == request_id]
+    line = gateway.logged(request_id)
     expected = {"event": "call", "tenant": tenant.name, "actor": "ann", "tool": "query", "outcome": "ok"}
     assert line.items() >= expected.items()
     assert line["time"].endswith("Z")
@@ -36,7 +32,7 @@ def test_one_request_id_joins_the_reply_the_log_and_the_audit_record(deployment,
 def test_a_refused_token_is_logged_without_the_token(gateway):
     token = "gp_" + "x" * 43
     request_id = Caller(gateway.mcp_url, token).post(message("ping")).headers["x-request-id"]
-    [line] = [line for line in log_lines(gateway) if line.get("request_id") == request_id]
+    line = gateway.logged(request_id)
     assert (line["event"], line["reason"]) == ("authentication failed", "unknown")
     assert token not in gateway.log.read_text()
 
@@ -71,4 +67,4 @@ def test_without_its_control_database_a_gateway_is_alive_and_not_ready(own_deplo
 
     cluster.superuser.execute(f"alter database {name} allow_connections true")
     eventually(lambda: http.get(f"{gateway.url}/readyz").is_success)
-    assert "control database is back" in gateway.log.read_text()
+    eventually(lambda: "control database is back" in gateway.log.read_text())

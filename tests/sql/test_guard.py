@@ -135,9 +135,10 @@ def test_a_side_effect_is_refused(reader, statement):
         ("select $1", "invalid_arguments"),
         (f"select '{'x' * 70_000}'", "too_large"),
         ("select " + "1+" * 30_000 + "1", "too_large"),
+        ("select " + ",".join(f"t.a{n}" for n in range(5001)), "too_large"),
         ("select " + "(" * 30_000 + "1" + ")" * 30_000, "sql_error"),
     ],
-    ids=["empty", "NUL", "no parameter", "long", "deep", "nested"],
+    ids=["empty", "NUL", "no parameter", "long", "deep", "names", "nested"],
 )
 def test_unreasonable_input_gets_an_error(reader, statement, code):
     assert reader.fail("query", statement=statement)["error"] == code

@@ -85,6 +85,23 @@ def test_a_connection_that_died_unnoticed_in_the_pool_is_replaced(deployment, cl
         assert caller.rows("select pg_backend_pid()") != before
 
 
+def test_a_statement_whose_answer_is_late_is_not_sent_again(deployment, cluster):
+    database = cluster.database(
+        """create function note() returns int stable language plpgsql
+           as $$ begin raise log 'ran in %', current_database(); return 1; end $$"""
+    )
+    late = []
+    with relayed(database.new_role(), delay=lambda: late.pop() if late else 0) as login:
+        tenant = deployment.tenant()
+        tenant.add_database(Database("main", login.url))
+        caller = tenant.caller()
+        caller.rows("select note() where false")
+        time.sleep(0.1)
+        late.append(3)
+        assert caller.rows("select note()") == [[1]]
+    assert (cluster.folder / "log").read_text().count(f"LOG:  ran in {database.name}") == 1
+
+
 def test_a_poolers_reason_is_passed_on(deployment, cluster):
     database = cluster.database(gate.SCRIPT)
     with pooled(database.new_role("grant select on gate to {role}"), query_wait_timeout=1) as [login]:

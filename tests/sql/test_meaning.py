@@ -4,6 +4,8 @@ import pytest
 
 from app.core.model import Database
 from tests.support.packs import add_pack
+from tests.support.provisioning import provision_again
+from tests.support.tools import eventually
 from tests.support.writable import commit, writable_tenant
 
 EVENTS = "create table event (at timestamptz, local timestamp default now(), span interval, label text)"
@@ -41,9 +43,10 @@ def test_a_connection_string_chooses_the_zone(deployment, cluster, query):
 
 def test_roles_that_disagree_on_the_zone_get_a_warning(deployment, cluster):
     database = cluster.database("create table t ()")
+    database.execute(f"alter database {database.name} set timezone = 'UTC'")
     writer = database.new_role("alter role {role} set timezone = 'Asia/Tokyo'; grant insert on t to {role}")
     _, report = deployment.tenant().add_database(Database("main", database.url, writer.url), provision=True)
-    assert "writes in Asia/Tokyo" in " ".join(report.warnings)
+    assert "timezone = UTC, and writes Asia/Tokyo" in " ".join(report.warnings)
 
 
 def test_literals_and_casts_follow_the_databases_formats_and_results_do_not(deployment):
@@ -98,6 +101,38 @@ def test_a_provisioned_reader_gets_the_applications_settings(deployment, cluster
     caller = tenant.caller()
     assert caller.rows(FINDS_ANN) == [[1, 1]]
     assert caller.rows("select current_setting('timezone'), current_setting('work_mem')") == [["Asia/Tokyo", "4MB"]]
+
+
+def test_a_write_means_what_a_read_does_and_both_follow_the_application(deployment, cluster):
+    admin, tenant = cluster.database("create extension pg_trgm").new_owner(), deployment.tenant()
+    admin.execute("create schema app; create table app.t (day date); create table public.t (day date)")
+    for setting in ("search_path = app, public", "datestyle = 'ISO, DMY'", "pg_trgm.similarity_threshold = 0.9"):
+        admin.execute(f"select show_trgm(''); alter role {admin.user} set {setting}")
+    writer = admin.new_role("grant usage on schema app to {role}; grant insert on app.t, public.t to {role}")
+    reports = tenant.add_database(Database("main", admin.url, writer.url), provision=True)
+    assert [report.warnings for report in reports] == [[], []]
+    caller = tenant.caller(role="writer")
+    commit(caller, statement="insert into t values ('01/02/2027')")
+    assert caller.rows("select day, 'hello' % 'hell' from t where day = '01/02/2027'") == [["2027-02-01", False]]
+
+    [[reader]] = caller.rows("select current_user")
+    admin.execute(f"alter role {admin.user} reset all; alter role {reader} set timezone = 'Asia/Tokyo'")
+    provision_again(tenant, admin)
+    eventually(lambda: caller.rows("select count(*), current_setting('timezone') from t") == [[0, "Asia/Tokyo"]])
+
+
+def test_an_extensions_schema_does_not_supply_a_missing_table(deployment, cluster):
+    database = cluster.database('create extension citext; create schema "Staging"; create table orders (id int)')
+    writer = database.new_role('grant all on schema "Staging" to {role}; alter table orders owner to {role}')
+    tenant, query = deployment.tenant(), '?search_path="Staging"'
+    tenant.add_database(Database("main", database.url + query, writer.url + query), provision=True)
+    caller = tenant.caller(role="writer")
+    assert "public.orders: id" in caller.call("describe_schema")
+    assert "Nearest tables: public.orders" in caller.fail("query", statement="table orders")["hint"]
+    for statement in ("delete from orders", "drop table orders", "comment on column orders.id is 'x'"):
+        assert caller.fail("execute", statement=statement)["sqlstate"] == "42P01"
+    assert caller.rows("with orders as (table public.orders) select count(*) from orders") == [[0]]
+    assert commit(caller, statement="create table orders (email citext)")["committed"]
 
 
 def test_operators_that_are_off_the_roles_own_path_get_a_notice(deployment):

@@ -12,7 +12,7 @@ create schema acme; create schema globex;
 create type acme.job_description as enum ('cook');
 create table acme.orders (id int); insert into acme.orders values (1);
 create table globex.mergers (target text); comment on table globex.mergers is 'hush';
-create extension citext schema globex; create table globex.shadowed ();
+create extension citext schema globex; create table globex.shadowed (); create type globex.plan as enum ('x');
 create function globex.targets() returns setof text stable security definer language sql as 'table globex.mergers';
 create domain acme.reference as regclass; create table acme.changes (source regclass);
 create function acme.first_table() returns regclass stable language sql as 'select null::regclass';
@@ -40,9 +40,11 @@ def test_a_confined_database_works_within_its_schemas(confined):
     caller = confined.caller()
     assert caller.rows("select id, 'cook'::job_description, pg_column_size(id) from orders") == [[1, "cook", 4]]
     assert caller.call("describe_schema").splitlines()[1:] == ["changes: source regclass", "orders: id integer"]
-    assert caller.rows("with shadowed as (select to_tsvector('english', 'cats'), 'a'::citext = 'A') table shadowed")
-    for name in ("globex.mergers", "mergers", "globex.absent"):
-        assert caller.fail("query", statement=f"table {name}")["sqlstate"] == "42501"
+    assert caller.rows(
+        "with shadowed as (select to_tsvector('english', 'cats'), '{a}'::citext[] = '{A}') table shadowed"
+    )
+    for name, sqlstate in (("globex.mergers", "42501"), ("globex.absent", "42501"), ("mergers", "42P01")):
+        assert caller.fail("query", statement=f"table {name}")["sqlstate"] == sqlstate
     assert "globex" not in caller.fail("query", statement="table merger")["hint"]
 
 
@@ -69,6 +71,8 @@ def test_a_confined_database_cannot_look_at_its_neighbours(confined):
         f"select source from changes union select {table}",
         f"select satisfies_hash_partition({table}, 1, 0, 1)",
         "select (null::mergers).*",
+        "select ((null::globex._mergers)[1]).*",
+        "select enum_range(null::globex.plan)",
         "select targets()",
         f"select * from json_to_record('{{\"a\": {table}}}') as t(a regclass)",
         f"select obj_description({table})",

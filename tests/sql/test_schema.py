@@ -2,8 +2,13 @@ import re
 
 import pytest
 
+from app.sql import describe
+from app.tenantdb import catalog
+from app.tenantdb.pools import Pools
+from app.tenantdb.source import Sources
+from app.tenantdb.wire import Keep
 from tests.support.samples import sample_tenant
-from tests.support.tools import eventually
+from tests.support.tools import eventually, run
 
 SHOP = """
 create table customer (id int primary key, email varchar(80) not null unique, joined timestamptz default now());
@@ -160,3 +165,28 @@ def test_child_tables_are_counted_in_their_parent(deployment):
     ]
     tenant.database.execute("analyze")
     assert "(includes 601 child tables, ~1200 rows)" in caller.call("describe_schema", tables=["reading"])
+    assert "chunk_7 (~2 rows)" in caller.call("describe_schema", tables=["chunk_7"])
+
+
+def test_an_enum_is_spelled_out_once_and_not_without_end(deployment):
+    labels = ", ".join(f"'l{n}'" for n in range(1500))
+    caller = deployment.tenant(f"create type big as enum ({labels}); create table t (a big, b big)").caller()
+    assert caller.call("describe_schema").endswith("'l29',…), b big")
+    assert caller.call("describe_schema", tables=["t"]).endswith("'l999',…)\n  b big")
+
+
+def test_tables_past_the_limit_are_still_found_by_name(deployment, monkeypatch):
+    tenant = deployment.tenant("".join(f"create table t{n} (id int);" for n in range(5))).snapshot()
+    monkeypatch.setattr(catalog, "_KEPT_TABLES", Keep(2, 10**6))
+
+    async def describe_both():
+        sources = Sources(Pools(2))
+        source = sources.get(tenant, None)
+        try:
+            return await describe.overview(source), await describe.detail(source, ["t4"])
+        finally:
+            await sources.pools.close_idle(0)
+
+    overview, detail = run(describe_both())
+    assert (names(overview), "more tables than can be listed" in overview) == (["t0", "t1"], True)
+    assert detail.endswith("t4\n  id integer")

@@ -55,6 +55,12 @@ class Gateway:
         self.process.terminate()
         return self.process.wait(60)
 
+    def logged(self, request_id):
+        """The one line about a request."""
+        eventually(lambda: f'"{request_id}"' in self.log.read_text())
+        [line] = [line for line in self.log.read_text().splitlines() if f'"{request_id}"' in line]
+        return json.loads(line)
+
     def kill(self):
         self.process.kill()
         self.process.wait()
@@ -134,6 +140,10 @@ class Tenant:
         run(members.add_if_missing(self.control, self.id, actor, role, is_agent=is_agent))
         token = run(tokens.create(self.control, self.id, actor, **token_options))
         return Caller(self.deployment.gateways[0].mcp_url, token)
+
+    def audited(self, outcome):
+        """How many requests the log has with this outcome, in records of their own and in summaries."""
+        return sum(count for found, count in self.audit("outcome, count") if found == outcome)
 
     def audit(self, columns="tool, outcome"):
         return self.deployment.database.fetch(f"select {columns} from audit where tenant_id = $1 order by id", self.id)

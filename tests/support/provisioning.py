@@ -23,7 +23,7 @@ def as_reader(tenant, statement):
     """Straight to PostgreSQL, so that only the role's privileges stand in the way."""
 
     async def fetch(url):
-        connection = await asyncpg.connect(url)
+        connection = await asyncpg.connect(url.partition("?")[0])
         try:
             return await connection.fetchval(statement)
         finally:

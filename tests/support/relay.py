@@ -8,14 +8,18 @@ from tests.support.tools import run
 
 
 @contextmanager
-def relayed(login, upstream=lambda data: data, downstream=lambda data: data):
-    """The login by way of a proxy. Each function gives what to pass on for a chunk, or None to cut the connection."""
+def relayed(login, upstream=lambda data: data, downstream=lambda data: data, delay=lambda: 0):
+    """The login by way of a proxy. Each function gives what to pass on for a chunk, or None to cut the connection.
+
+    `delay` gives the seconds for which to hold back each chunk from the server.
+    """
     pumps = set()
 
-    async def pump(reader, writer, change):
+    async def pump(reader, writer, change, delay=lambda: 0):
         try:
             with suppress(ConnectionError):
                 while (data := await reader.read(65536)) and (data := change(data)) is not None:
+                    await asyncio.sleep(delay())
                     writer.write(data)
         finally:
             writer.close()
@@ -23,7 +27,7 @@ def relayed(login, upstream=lambda data: data, downstream=lambda data: data):
     async def accept(client_in, client_out):
         server_in, server_out = await asyncio.open_connection("127.0.0.1", login.port)
         pumps.add(asyncio.create_task(pump(client_in, server_out, upstream)))
-        pumps.add(asyncio.create_task(pump(server_in, client_out, downstream)))
+        pumps.add(asyncio.create_task(pump(server_in, client_out, downstream, delay)))
 
     async def stop():
         server.close()

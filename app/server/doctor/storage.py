@@ -7,12 +7,15 @@ from contextlib import suppress
 import asyncpg
 
 from app.control import secrets, tenants
+from app.control.audit_writer import try_writing
 from app.control.database import QUERY_SECONDS, Control, connect_to_control
+from app.control.feed import processes_refusing_calls
 from app.control.login import DRIVER_ERRORS
 from app.control.migrate import pending
 from app.core.errors import ControlUnavailable, Failure
 from app.core.model import Database, Tenant
 from app.core.settings import Settings
+from app.core.text import counted
 from app.server.doctor.findings import Finding
 from app.server.storage import CONTROL_CONNECTIONS, open_control, with_storage
 from app.tenantdb import registration
@@ -39,6 +42,8 @@ async def check_storage(settings: Settings) -> AsyncIterator[Finding]:
                     yield Finding("problem", _CONTROL, "It lacks some migrations.", "Run `gatepost migrate`.")
                     return
                 await secrets.check_keys(control)
+                async for finding in _check_serving(control):
+                    yield finding
                 everyone = await tenants.load(control, [row["id"] for row in await control.fetch("table tenant")])
     except Failure as failure:
         yield Finding.of(_CONTROL, failure)
@@ -72,11 +77,22 @@ async def _check_server(control: Control) -> AsyncIterator[Finding]:
     if not is_durable:
         message = "A crash can lose audit records that were reported as committed."
         yield Finding("warning", _CONTROL, message, "Turn fsync and synchronous_commit on.")
-    if is_read_only:
-        yield Finding("problem", _CONTROL, "It is read-only.", "Point GATEPOST_DATABASE_URL at the primary.")
-    elif not await _delivers_notifications(control):
+    if not is_read_only and not await _delivers_notifications(control):
         message = "LISTEN does not work through this address, so gateways cannot hear of changes."
         yield Finding("problem", _CONTROL, message, _NO_POOLER)
+
+
+async def _check_serving(control: Control) -> AsyncIterator[Finding]:
+    if refusing := await processes_refusing_calls(control):
+        message = f"Calls are being refused by {counted(refusing, 'gateway process', 'gateway processes')}."
+        yield Finding("problem", _CONTROL, message, "Look for `control database lost` in the gateways' logs.")
+    try:
+        await try_writing(control)
+    except (ControlUnavailable, asyncpg.PostgresError) as error:
+        is_read_only = isinstance(error.__cause__, asyncpg.ReadOnlySQLTransactionError)
+        fix = "Point GATEPOST_DATABASE_URL at the primary." if is_read_only else "Check its disk, locks and grants."
+        message = f"The audit log cannot be written, so every call is refused: {str(error).splitlines()[0]}"
+        yield Finding("problem", _CONTROL, message, fix)
 
 
 async def _delivers_notifications(control: Control) -> bool:

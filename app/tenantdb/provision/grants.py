@@ -1,5 +1,6 @@
 """What the reader is granted, and the proof that it then reads that and nothing else."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from app.core.codec import Json
@@ -7,9 +8,9 @@ from app.core.errors import Code, Failure
 from app.core.model import Database
 from app.core.text import some
 from app.tenantdb.catalog import IN_SCHEMAS, USER_RELATION, USER_SCHEMA
-from app.tenantdb.greeting import EXTENSION_SCHEMAS, quote_name
 from app.tenantdb.hiding import Exposures, readable_among
 from app.tenantdb.inspection import reaches_beyond
+from app.tenantdb.search_path import EXTENSION_SCHEMAS, quote_name
 from app.tenantdb.session import Session
 
 _IN_SCOPE = f"{USER_SCHEMA} and {IN_SCHEMAS}"
@@ -32,19 +33,27 @@ with recursive under_policies(oid) as (
     select inhrelid from under_policies join pg_inherits on inhparent = oid)
 select c.oid, c.oid::regclass::text as name, quote_ident(nspname) as schema,
        {IN_SCHEMAS} as is_in_scope, not c.relrowsecurity and c.oid in (table under_policies) as skips_policies,
-       nspname = any(current_schemas(false)) as is_on_path,
+       nspname = any($3::name[]) as is_on_path,
        has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select with grant option') as can_grant,
        has_schema_privilege($2::name, n.oid, 'usage') as is_reachable,
        has_any_column_privilege($2::name, c.oid, 'select') as is_granted,
        has_table_privilege($2::name, c.oid, 'select') as is_granted_whole,
-       quote_ident(blocker.rolname) as owner, blocker.rolsuper as is_superusers,
-       pg_has_role(blocker.oid, 'member with admin option') as can_join_owner,
-       array(select attname from pg_attribute where attrelid = c.oid and attnum > 0 and not attisdropped) as columns
+       array(select attname from pg_attribute where attrelid = c.oid and attnum > 0 and not attisdropped) as columns,
+       array(select distinct grantor::regrole::text
+             from (select c.relacl union all select attacl from pg_attribute where attrelid = c.oid) granted(acl),
+                  aclexplode(acl)
+             where grantee = $2::text::regrole and grantor <> c.relowner and pg_has_role(grantor, 'member')
+       ) as other_grantors,
+       array(select json_build_object('name', quote_ident(rolname), 'is_superuser', rolsuper,
+                                      'can_join', pg_has_role(oid, 'member with admin option'))
+             from pg_roles where oid in (
+                 case when not has_table_privilege(c.oid, 'select with grant option') then c.relowner end,
+                 case when has_schema_privilege(n.oid, 'usage with grant option')
+                        or has_schema_privilege('public', n.oid, 'usage') then null
+                      when n.nspowner <> 'pg_database_owner'::regrole then n.nspowner
+                      else (select datdba from pg_database where datname = current_catalog) end)
+       ) as owners_in_the_way
 from pg_class c join pg_namespace n on n.oid = c.relnamespace
-join pg_roles blocker on blocker.oid = case
-    when not has_table_privilege(c.oid, 'select with grant option') then c.relowner
-    when n.nspowner = 'pg_database_owner'::regrole then (select datdba from pg_database where datname = current_catalog)
-    else n.nspowner end
 where {USER_RELATION}
 order by 2
 """
@@ -68,10 +77,12 @@ where rolname !~ '^pg_' and (rolname = current_user or r.oid in (
     union select datdba from pg_database where datname = current_database()))
 """
 
+_ADMIN = "select quote_ident(rolname) as name, rolinherit as inherits from pg_roles where rolname = current_user"
 _REVOKE_FUTURE = """
 select distinct format('alter default privileges for role %s %s revoke all on %s from %I', defaclrole::regrole,
     'in schema ' || nullif(defaclnamespace, 0)::regnamespace,
-    case defaclobjtype when 'r' then 'tables' when 'S' then 'sequences' else 'schemas' end, $1::name)
+    case defaclobjtype when 'r' then 'tables' when 'S' then 'sequences' else 'schemas' end, $1::name) as statement,
+    pg_has_role(defaclrole, 'usage') as is_allowed
 from pg_default_acl left join pg_namespace n on n.oid = defaclnamespace, aclexplode(defaclacl)
 where grantee = (select oid from pg_roles where rolname = $1) and defaclobjtype in ('r', 'S', 'n')
   and (nspname = any($2::name[])) is not true
@@ -87,6 +98,7 @@ class Grants:
     admin: Session
     role: str
     schemas: tuple[str, ...]
+    path: list[str]
     hidden: Exposures
     facts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -131,7 +143,10 @@ class Grants:
         if not relation["can_grant"]:
             return []
         must_narrow = relation["is_granted"] and (hidden or relation["skips_policies"] or not relation["is_in_scope"])
-        changes = [f"revoke select on {name} from {self.role}"] if must_narrow else []
+        revoke = f"revoke select on {name} from {self.role}"
+        changes = [revoke] if must_narrow else []
+        for grantor in relation["other_grantors"] if must_narrow else ():  # Each can take back only its own grant.
+            changes += [f"set local role {grantor}", revoke, "reset role"]
         if shown is not None and (hidden or not relation["is_granted_whole"]):
             columns = f"({', '.join(map(quote_name, shown))})" if hidden else ""
             changes.append(f"grant select {columns} on {name} to {self.role}")
@@ -146,10 +161,13 @@ class Grants:
         unwanted = [
             each["name"] for each in sequences if each["is_granted"] and (self.hidden or not each["is_in_scope"])
         ]
+        future = await self.admin.rows(_REVOKE_FUTURE, self.role, () if self.hidden else self.schemas)
+        if not_allowed := [each["statement"] for each in future if not each["is_allowed"]]:
+            raise _needs("An earlier admin lets the reader see future tables", not_allowed)
         await self._run(
             [
                 *(f"revoke select on sequence {name} from {self.role}" for name in unwanted),
-                *await self.admin.column(_REVOKE_FUTURE, self.role, () if self.hidden else self.schemas),
+                *(each["statement"] for each in future),
                 *await self.admin.column(_REVOKE_SCHEMAS, self.schemas, self.role),
             ]
         )
@@ -184,44 +202,48 @@ class Grants:
     async def _check_nothing_less(self, wanted: list[Json]) -> None:
         """A provider's own tables are only left out. The application's are a failure."""
         missing = [each for each in wanted if not _is_readable(each)]
-        if not any(each["can_grant"] and _is_readable(each) for each in wanted):
-            blocked = wanted
-        else:
-            blocked = [
-                each
-                for each in missing
-                if not each["is_superusers"] and (self.schemas or each["is_on_path"] or each["can_join_owner"])
-            ]
-        if blocked:
-            admin = await self.admin.value("select quote_ident(current_user)")
-            fixes = dict.fromkeys(fix for each in blocked for fix in self._fixes(each, admin))
-            raise Failure(
-                Code.FORBIDDEN,
-                f"{admin} may not grant SELECT on {some([each['name'] for each in blocked])}, so nothing was changed.",
-                "Run this as a role that may, and provision again:" + "".join(f"\n  {fix};" for fix in fixes),
-            )
+        granted = [each for each in wanted if each["can_grant"] and _is_readable(each)]
+        near = {each["oid"] for each in missing if self.schemas or each["is_on_path"]}
+
+        def is_the_applications(relation: Json, owner: Json) -> bool:
+            if owner["is_superuser"]:
+                return relation["oid"] in near and len(near) >= len(granted)
+            return bool(relation["oid"] in near or owner["can_join"])
+
+        blocked = [each for each in missing if any(is_the_applications(each, by) for by in each["owners_in_the_way"])]
+        if blocked := blocked if granted else wanted:
+            [admin] = await self.admin.rows(_ADMIN)
+            names = some(list(dict.fromkeys(each["name"] for each in blocked)))
+            fixes = dict.fromkeys(fix for each in blocked for fix in self._fixes(each, **admin))
+            raise _needs(f"{admin['name']} may not grant SELECT on {names}", list(fixes))
         if missing:
             names = some([each["name"] for each in missing])
             self.warnings.append(
                 f"{names} {'is' if len(missing) == 1 else 'are'} left out: the admin may not grant SELECT."
             )
 
-    def _fixes(self, relation: Json, admin: str) -> list[str]:
-        if relation["is_superusers"]:
-            return [
-                f"GRANT USAGE ON SCHEMA {relation['schema']} TO {admin} WITH GRANT OPTION",
-                f"GRANT SELECT ON ALL TABLES IN SCHEMA {relation['schema']} TO {admin} WITH GRANT OPTION",
-            ]
-        if self.admin.version >= 16:
-            return [f"GRANT {relation['owner']} TO {admin} WITH INHERIT TRUE"]
-        return [f"GRANT {relation['owner']} TO {admin}"]
+    def _fixes(self, relation: Json, name: str, inherits: bool) -> Iterator[str]:
+        for owner in relation["owners_in_the_way"]:
+            if owner["is_superuser"]:
+                yield f"GRANT USAGE ON SCHEMA {relation['schema']} TO {name} WITH GRANT OPTION"
+                yield f"GRANT SELECT ON ALL TABLES IN SCHEMA {relation['schema']} TO {name} WITH GRANT OPTION"
+            elif self.admin.version >= 16:
+                yield f"GRANT {owner['name']} TO {name} WITH INHERIT TRUE"
+            else:
+                yield f"GRANT {owner['name']} TO {name}"
+                yield from [] if inherits else [f"ALTER ROLE {name} INHERIT"]
 
     async def _relations(self) -> list[Json]:
-        return await self.admin.rows(_RELATIONS, self.schemas, self.role)
+        return await self.admin.rows(_RELATIONS, self.schemas, self.role, self.path)
 
     async def _run(self, statements: list[str]) -> None:
         """A name that is not UTF-8 cannot be written in SQL, by the gateway or by a caller."""
         await self.admin.run(*(each for each in statements if _NOT_UTF8 not in each))
+
+
+def _needs(problem: str, statements: list[str]) -> Failure:
+    hint = "Run this as a role that may, and provision again:" + "".join(f"\n  {each};" for each in statements)
+    return Failure(Code.FORBIDDEN, f"{problem}, so nothing was changed.", hint)
 
 
 def _is_readable(relation: Json) -> bool:

@@ -1,6 +1,5 @@
 """Creates the reader, or brings the one that exists up to date, in one transaction."""
 
-import re
 import secrets
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -13,11 +12,11 @@ from app.core.model import Database
 from app.tenantdb import hiding, identity
 from app.tenantdb.connection import Step, setting
 from app.tenantdb.provision.grants import Grants
-from app.tenantdb.provision.role_settings import copy_settings
-from app.tenantdb.session import Session
+from app.tenantdb.provision.role_name import new_name, provisioned_name
+from app.tenantdb.provision.role_settings import application_of, copy_settings
+from app.tenantdb.session import Session, are_copies
 
-# A pooler may route by a suffix on the user name, as in postgres.PROJECT or user@server.
-_OUR_ROLE = re.compile(r"(gatepost_[a-z0-9_]+_[0-9a-f]{8})(?:[.@].*)?")
+_NOT_AUTHORIZED = "28"
 # The password travels as a parameter, so that a server that logs DDL does not log it.
 _SET_PASSWORD = """
 do $$ begin
@@ -48,10 +47,14 @@ async def provisioned(
     """
     async with await Session.open(parse_dsn(database.url)) as admin:
         kept = await provisioned_role(admin, old) if old else None
-        role = kept or f"gatepost_{label.replace('-', '_')[:44]}_{secrets.token_hex(4)}"
-        reader = await _reader_dsn(admin, role, parse_dsn(old.url).password if old and kept else "")
-        if needs_password := not (kept and await _can_log_in(reader)):
-            reader = replace(reader, password=secrets.token_urlsafe(32))
+        role = kept or new_name(label)
+        # Only a password that no longer works is replaced. Any other fault leaves the reader as it is.
+        needs_password = not (old and kept) or await _is_locked_out(old)
+        password = parse_dsn(old.url).password if old and not needs_password else secrets.token_urlsafe(32)
+        reader = await _reader_dsn(admin, role, password)
+        if old and not needs_password and reader.dbname == parse_dsn(old.url).dbname:
+            async with await Session.open(reader):
+                pass  # Grants cannot be taken back, so a way in that does not work has to show first.
 
         with _explained():
             await admin.run("begin")
@@ -61,17 +64,19 @@ async def provisioned(
                 await admin.run(f"create role {role}")
             if needs_password:
                 await admin.run(setting({"gatepost.role": role, "gatepost.password": reader.password}), _SET_PASSWORD)
-            hidden = await hidden_in(admin, old or database, hide, unhide)
-            grants = Grants(admin, role, database.schemas, await hiding.exposures(admin, hidden))
+            application = await application_of(admin, database)
+            hidden = await hidden_in(admin, old or database, hide, unhide, application.path)
+            grants = Grants(admin, role, database.schemas, application.path, await hiding.exposures(admin, hidden))
             await grants.apply(old if kept else None)
             if database.identity_key and not kept and await admin.value(identity.IS_INSTALLED):
                 await admin.run(Step(_COPY_IDENTITY_KEY, (role, database.identity_key)))
-            facts = [*grants.facts, *await copy_settings(admin, role, database.schemas)]
+            facts = [*grants.facts, *await copy_settings(admin, role, application.settings)]
             await admin.run("commit")
 
-        if old and _our_role(old) and _place(parse_dsn(old.url)) != _place(reader):
-            address = parse_dsn(old.url).address
-            grants.warnings.append(f"If {address} is another server or database, drop the old reader's access there.")
+        if old and kept and await are_copies(parse_dsn(old.url), reader):
+            grants.warnings.append(
+                f"The original server still has this login. Drop it there: {parse_dsn(old.url).address}."
+            )
         changed = replace(database, url=reader.url, hidden=tuple(column.full_name for column in hidden))
         try:
             yield Provisioned(changed, facts, grants.warnings)
@@ -85,28 +90,36 @@ async def provisioned(
 
 async def provisioned_role(session: Session, database: Database) -> str | None:
     """The reader that provisioning made for `database`, if the session's server has it."""
-    role: str | None = await session.value("select rolname from pg_roles where rolname = $1", _our_role(database))
+    role: str | None = await session.value(
+        "select rolname from pg_roles where rolname = $1", provisioned_name(database)
+    )
     return role
 
 
-async def hidden_in(session: Session, old: Database, hide: Sequence[str], unhide: Sequence[str]) -> list[hiding.Column]:
+async def hidden_in(
+    session: Session, old: Database, hide: Sequence[str], unhide: Sequence[str], path: Sequence[str]
+) -> list[hiding.Column]:
     """The columns to hide in the session's database, which takes the place of `old`."""
     role = await provisioned_role(session, old)
-    if old.hidden is None and not role and _our_role(old):
+    if old.hidden is None and not role and provisioned_name(old):
         # Only the old reader's grants say what was hidden, and they are on another server.
         async with await Session.open(parse_dsn(old.url)) as elsewhere:
-            withheld = await hiding.columns_to_hide(elsewhere, old, _our_role(old))
+            withheld = await hiding.columns_to_hide(elsewhere, old, provisioned_name(old))
         old = replace(old, hidden=tuple(column.full_name for column in withheld))
-    return await hiding.columns_to_hide(session, old, role, hide, unhide)
+    return await hiding.columns_to_hide(session, old, role, hide, unhide, path)
 
 
-def _our_role(database: Database) -> str | None:
-    found = _OUR_ROLE.fullmatch(parse_dsn(database.url).user)
-    return found[1] if found else None
-
-
-def _place(dsn: Dsn) -> tuple[object, ...]:
-    return dsn.host, dsn.port, dsn.dbname
+async def retire(old: Database, new: Database) -> list[str]:
+    """Ends the login of a provisioned reader that another role has replaced. Returns what to tell the operator."""
+    if not (role := provisioned_name(old)) or role == provisioned_name(new):
+        return []
+    dsn = parse_dsn(old.url)
+    try:
+        async with await Session.open(dsn) as reader:
+            await reader.run(f"alter role {role} password null")
+    except Failure:
+        return [f"The old reader can still log in. Drop it: {dsn.address}."]
+    return [f"The old reader's password is removed. Drop its role when you like: {dsn.address}."]
 
 
 async def _reader_dsn(admin: Session, role: str, password: str) -> Dsn:
@@ -115,12 +128,12 @@ async def _reader_dsn(admin: Session, role: str, password: str) -> Dsn:
     return replace(admin.dsn, user=user, password=password, sslcert="", sslkey="")
 
 
-async def _can_log_in(reader: Dsn) -> bool:
+async def _is_locked_out(database: Database) -> bool:
     try:
-        async with await Session.open(reader):
-            return True
-    except Failure:
-        return False
+        async with await Session.open(parse_dsn(database.url)):
+            return False
+    except Failure as failure:
+        return str(failure.details.get("sqlstate")).startswith(_NOT_AUTHORIZED)
 
 
 @contextmanager
@@ -128,7 +141,7 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except Failure as failure:
-        if "sqlstate" not in failure.details:
+        if failure.code not in {Code.SQL_ERROR, Code.READ_ONLY}:
             raise
         hints = {
             "42501": "`--provision` needs a role that has CREATEROLE and owns the tables, or is in their owner.",

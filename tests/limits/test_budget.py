@@ -1,0 +1,63 @@
+"""Memory and CPU are shared out by sender."""
+
+import asyncio
+import threading
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.core import budget
+from app.core.budget import PARTY_BYTES, PROCESS_BYTES, Claim, offload, sender
+from app.core.errors import Failure
+
+SIZES = st.sampled_from([0, 1000, 900_000, 5_000_000, 30_000_000])
+
+
+def claim_for(party, stack):
+    token = sender.set(party)
+    claim = stack.enter_context(Claim())
+    sender.reset(token)
+    return claim
+
+
+@given(st.lists(st.tuples(st.sampled_from("abc"), SIZES), max_size=30))
+def test_claims_are_bounded_are_given_back_and_leave_a_newcomer_room(requests):
+    held = dict.fromkeys("abc", 0)
+    with ExitStack() as stack:
+        for party, size in requests:
+            try:
+                claim_for(party, stack).resize(size)
+                held[party] += size
+            except Failure as refused:
+                assert refused.code == "busy"
+        assert max(held.values()) <= PARTY_BYTES
+        assert sum(held.values()) == Claim.total <= PROCESS_BYTES + 3_000_000
+        claim_for("newcomer", stack).resize(1_000_000)
+    assert Claim.total == 0
+
+
+async def test_a_partys_queue_for_the_worker_holds_up_only_itself():
+    done, may_start = [], threading.Event()
+
+    async def submit(party):
+        sender.set(party)
+        await offload(lambda: may_start.wait() and done.append(party))
+
+    tasks = [asyncio.create_task(submit(party)) for party in ["noisy"] * 10 + ["quiet"]]
+    await asyncio.sleep(0.05)
+    may_start.set()
+    await asyncio.gather(*tasks)
+    assert done.index("quiet") == 1
+
+
+async def test_a_party_whose_results_are_unread_waits_and_is_then_refused(monkeypatch):
+    monkeypatch.setattr(budget, "_ROOM_SECONDS", 0.1)
+    with ExitStack() as stack:
+        claim_for("noisy", stack).add(PARTY_BYTES + 1)
+        sender.set("quiet")
+        await budget.wait_for_room()
+        sender.set("noisy")
+        with pytest.raises(Failure, match="read each reply"):
+            await budget.wait_for_room()

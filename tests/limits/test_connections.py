@@ -1,0 +1,83 @@
+"""What a client can make the gateway hold before it has said who it is, or by never finishing."""
+
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from app.server.http_connection import HEAD_SECONDS
+from tests.support.client import http, message
+from tests.support.tools import eventually
+
+START = b"POST /mcp HTTP/1.1\r\nhost: localhost\r\n"
+
+
+def connect(gateway):
+    return socket.create_connection(("127.0.0.1", gateway.port), timeout=HEAD_SECONDS + 10)
+
+
+def answer_to(gateway, request):
+    with connect(gateway) as connection:
+        connection.sendall(request)
+        head, _, body = connection.recv(65_536).partition(b"\r\n\r\n")
+    return int(head[9:12]), json.loads(body)["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [b"a: b\r\n" * 300 + b"\r\n", b"a: b\r\n" * 12_000, b"a: " + b"b" * 90_000],
+    ids=["many", "endless", "long"],
+)
+def test_too_many_headers_are_refused(gateway, rest):
+    assert answer_to(gateway, START + rest) == (431, "A request has at most 200 headers, of 65,536 bytes in all.")
+
+
+def test_a_head_as_large_as_real_tokens_make_it_is_served(deployment):
+    assert deployment.tenant().caller().post(message("ping"), {"cookie": "x" * 40_000}).status_code == 200
+
+
+def test_a_request_that_is_never_finished_has_a_deadline(gateway):
+    assert answer_to(gateway, START) == (408, f"The request was not complete after {HEAD_SECONDS} s. Send it again.")
+
+
+def test_a_few_requests_can_be_pipelined_and_thousands_cannot(gateway):
+    def replies(count):
+        received = b""
+        with connect(gateway) as connection, suppress(ConnectionError):
+            connection.sendall(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n" * count)
+            while received.count(b'"ok"') < count and (more := connection.recv(65_536)):
+                received += more
+        return received.count(b'"ok"')
+
+    assert replies(10) == 10
+    assert replies(2000) < 2000
+
+
+def test_unfinished_bodies_use_up_only_their_own_tenants_memory(deployment, gateway):
+    tenant, neighbour = deployment.tenant(), deployment.tenant("").caller()
+    caller, large = tenant.caller(), message("ping", padding="x" * 900_000)
+    head = START + f"authorization: Bearer {caller.token}\r\ncontent-length: 1000000\r\n\r\n".encode()
+    with ExitStack() as stack:
+        for _ in range(25):
+            stack.enter_context(connect(gateway)).sendall(head + b" " * 999_999)
+        refusal = eventually(lambda: (reply := caller.post(large)).status_code == 429 and reply)
+        assert (refusal.json()["error"]["data"]["error"], refusal.headers["retry-after"]) == ("busy", "1")
+        assert neighbour.post(large).status_code == caller.post(message("ping")).status_code == 200
+    eventually(lambda: caller.post(large).status_code == 200)
+    assert tenant.audited("busy")
+
+
+def test_large_bodies_that_arrive_together_stay_whole(deployment):
+    caller = deployment.tenant("").caller()
+    texts = [f"{n}" * (n * 25_000) for n in range(1, 9)]
+    with ThreadPoolExecutor(8) as threads:
+        rows = threads.map(lambda text: caller.rows("select length($1::text), right($1, 1)", text), texts)
+    assert list(rows) == [[[len(text), text[0]]] for text in texts]
+
+
+def test_a_message_of_little_but_brackets_is_refused_unread(deployment, gateway):
+    reply = deployment.tenant().caller().post(message("ping", x=[[]] * 200_000))
+    assert (reply.status_code, reply.json()["error"]["data"]["error"]) == (413, "too_large")
+    assert http.get(f"{gateway.url}/healthz").is_success
