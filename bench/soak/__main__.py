@@ -14,10 +14,12 @@ from cyclopts import App, Parameter, validators
 from cyclopts.types import PositiveInt
 
 from bench.client import HANDSHAKE, MODERN, Call, Client, tool
+from bench.neighbours.sender import Sender
 from bench.process import BenchError, as_program
 from bench.soak import verdict
 from bench.soak.agent import Agent
 from bench.soak.ledger import Ledger
+from bench.soak.noisy import misbehave
 from bench.soak.stage import Stage
 from bench.soak.streams import listen
 
@@ -31,7 +33,7 @@ app = App(name="python -m bench.soak", help_format="plaintext", version_flags=()
 def main(
     *, minutes: Annotated[float, Parameter(validator=validators.Number(gte=1))] = 20, rate: PositiveInt = 300
 ) -> None:
-    """Load two replicas from 50 tenants while replicas and databases restart, and check every answer.
+    """Load two replicas from 50 tenants and a badly behaved one while servers restart, and check every answer.
 
     Args:
         minutes: How long the load lasts. Setting up and waiting for idle connections to close add about one more.
@@ -65,14 +67,17 @@ async def _soak(stage: Stage, ledger: Ledger, seconds: float, rate: int) -> list
     async with asyncio.TaskGroup() as group:
         for caller in callers:
             group.create_task(Agent(*caller, urls, ledger, len(callers) / rate).work(stop))
-        endless = [group.create_task(listen(*caller, port, ledger)) for caller, port in places]
+        endless: list[asyncio.Task[object]] = [
+            group.create_task(listen(*caller, port, ledger)) for caller, port in places
+        ]
         endless.append(group.create_task(_sample_memory(stage, samples)))
+        endless.append(group.create_task(misbehave(noisy := Sender(stage.ports[0], stage.noisy_token))))
         await _restart_in_turn(stage, ledger, seconds)
         streams = verdict.streams(ledger, _STREAMS, ledger.open_streams)
         stop.set()
         for task in endless:
             task.cancel()
-    return [*verdict.answers(ledger), streams, verdict.memory(samples)]
+    return [*verdict.answers(ledger), streams, verdict.memory(samples), verdict.noise(stage, noisy.answers)]
 
 
 async def _restart_in_turn(stage: Stage, ledger: Ledger, seconds: float) -> None:

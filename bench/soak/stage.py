@@ -19,6 +19,7 @@ from bench.servers.base import Site
 from bench.soak.agent import contents
 from bench.soak.ledger import TENANTS
 
+NOISY = "noisy"
 _DOWN_SECONDS = 1
 
 
@@ -30,6 +31,8 @@ class Stage:
         self.control, self.data = (self._postgres(folder / name, stack) for name in ("control", "data"))
         self.lasting = Operated(Site(folder, self.control, stack, workers=1))
         self.tokens = self.lasting.add_full_tenants(self.data, {name: contents(name) for name in TENANTS})
+        [self.noisy_token] = self.lasting.add_full_tenants(self.data, {NOISY: contents(NOISY)}).values()
+        self.lasting.cli("tenant", "set", NOISY, "--actor-rate", "600", "--tenant-rate", "6000")
         self.ports = self.lasting.port, free_port()
         self._second_stack = stack.enter_context(ExitStack())
         self._start_second()

@@ -12,7 +12,7 @@ from app.server.storage import CONTROL_CONNECTIONS
 from app.tenantdb.pools import IDLE_SECONDS
 from bench.postgres import CONTROL
 from bench.soak.ledger import TENANTS, Ledger
-from bench.soak.stage import Stage
+from bench.soak.stage import NOISY, Stage
 
 _MOST_GROWTH = 0.05
 _SESSIONS = "select count(*) from pg_stat_activity where backend_type = 'client backend' and pid <> pg_backend_pid()"
@@ -56,6 +56,15 @@ def memory(samples: Sequence[float]) -> Check:
     growth = levels[3] / min(levels[1:3]) - 1
     measured = f"{', '.join(f'{level:.1f}' for level in levels)} MB by quarter"
     return Check("Memory is flat", measured, [f"It grew by {growth:.1%}."] if growth > _MOST_GROWTH else [])
+
+
+def noise(stage: Stage, answers: Counter[str]) -> Check:
+    """The other checks show that it harmed nobody."""
+    sql = f"select count(*), sum(count) from audit where tenant = '{NOISY}'"
+    records, requests = map(int, stage.control.sql(CONTROL, sql).split("|"))
+    told = ", ".join(f"{count:,} {answer}" for answer, count in answers.most_common())
+    faults = [] if answers["rate_limited"] and records < requests else ["It was not limited, or not summarised."]
+    return Check("A badly behaved tenant is held back", f"{told}. {requests:,} requests in {records:,} records", faults)
 
 
 def streams(ledger: Ledger, wanted: int, at_end: int) -> Check:

@@ -1,0 +1,1 @@
+"""What one badly behaved tenant can do to another."""
