@@ -18,10 +18,10 @@ with atheris.instrument_imports(include=["app"]):
     from app.core.codec import dumps
     from app.core.dsn import parse_dsn
     from app.core.errors import Failure, ProtocolError
-    from app.packs.definition import Pack
-    from app.packs.file import SHIPPED, PackFile
-    from app.tenantdb.guard import check_read
-    from app.tenantdb.write_guard import check_write
+    from app.features.packs.definition import Pack
+    from app.features.packs.file import SHIPPED, PackFile
+    from app.postgres.guard.read_guard import check_read
+    from app.postgres.guard.write_guard import check_write
     from app.transport import jsonrpc
 
 _MAX_MEMORY_BYTES = 2 * 2**30

@@ -3,9 +3,9 @@
 import asyncio
 from functools import cache
 
-from app.control.login import log_in
 from app.core.dsn import parse_dsn
 from app.server.demo.data import FULL_SET, load_listings
+from app.store.login import log_in
 from bench.client import Call, Request, tool
 from bench.servers.gatepost import Gatepost
 

@@ -104,9 +104,9 @@ class _Trial:
     def _cpu_seconds(self) -> list[float]:
         return [usage.cpu_seconds() for usage in self._processes]
 
-    def _wait_until_idle(self, interval: float = 0.2, patience: float = 20) -> None:
+    def _wait_until_idle(self, interval: float = 0.2, timeout: float = 20) -> None:
         """Abandoned calls keep running, and must not eat into the next run."""
-        for _ in range(int(patience / interval)):
+        for _ in range(int(timeout / interval)):
             before = sum(self._cpu_seconds())
             time.sleep(interval)
             if sum(self._cpu_seconds()) - before <= _IDLE_CORES * interval:

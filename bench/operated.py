@@ -10,15 +10,15 @@ from typing import NamedTuple
 import httpx2
 import yaml
 
-from app.control import members, tenants, tokens
 from app.core.codec import Json
 from app.core.dsn import parse_dsn
 from app.core.model import Database
 from app.core.settings import Settings
-from app.packs import store
-from app.packs.file import PackFile
+from app.features.packs import store
+from app.features.packs.file import PackFile
+from app.postgres.provision import registration
 from app.server.storage import ready_control
-from app.tenantdb import registration
+from app.store import members, tenants, tokens
 from bench.client import http
 from bench.postgres import Postgres
 from bench.process import Usage, serving

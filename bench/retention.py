@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from app.control.audit_partitions import maintain
-from app.control.database import Control
-from app.control.migrate import MIGRATIONS, migrate
 from app.core.dsn import parse_dsn
-from app.core.keyring import Keyring
+from app.crypto.keyring import Keyring
+from app.store.audit_partitions import maintain
+from app.store.control import Control
+from app.store.migrate import MIGRATIONS, migrate
 from bench import postgres
 from bench.process import BenchError, as_program
 

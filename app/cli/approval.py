@@ -2,11 +2,11 @@ from cyclopts import App
 
 from app.cli.secrets import OwnToken, given_or_read
 from app.cli.shell import AsJson, connected, say, show, tenant_or_all
-from app.control import approvals
-from app.control.database import Control
 from app.core.errors import not_found
 from app.core.text import visible
 from app.identity.authenticator import authenticate_once
+from app.store import approvals
+from app.store.control import Control
 
 commands = App(name="approval", help="Decide on writes that wait for an admin.")
 

@@ -4,11 +4,11 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from app.cli.shell import AsJson, cell, connected, show
-from app.control import audit as audit_log
-from app.control.names import fold
 from app.core.codec import Json, dumps
 from app.core.durations import parse_duration
 from app.core.errors import invalid
+from app.store import audit as audit_log
+from app.store.names import fold
 
 _COLUMNS = ("time", "tenant", "actor", "call", "outcome", "rows", "ms", "arguments")
 _ARGUMENT_CHARS = 200

@@ -1,7 +1,7 @@
 from app.cli.shell import connected
-from app.control import operator_links
 from app.core.clients import DEFAULT_URL
 from app.core.settings import Settings
+from app.store import operator_links
 
 
 async def console_link(*, url: str | None = None) -> None:

@@ -1,16 +1,16 @@
 import asyncio
 from pathlib import Path
 
-from app.control.names import fold
 from app.core.errors import invalid
 from app.core.log import configure_logging, log
 from app.core.settings import is_secure
-from app.core.signing import upstream_audience
+from app.crypto.signing import upstream_audience
 from app.cursor.places import OwnMachine, SharedMachine
 from app.cursor.runner import Runner
 from app.cursor.server import serve_http, serve_stdio
 from app.cursor.settings import CursorSettings
 from app.server.listening import listen
+from app.store.names import fold
 
 
 def cursor(

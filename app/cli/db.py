@@ -7,13 +7,14 @@ from cyclopts import App
 
 from app.cli.secrets import MayBeDash, given_or_read
 from app.cli.shell import AsJson, Yes, confirm, connected, say, show, tenant_or_all
-from app.control import databases, tenants
-from app.control.names import fold
 from app.core.errors import invalid
 from app.core.model import Database
-from app.tenantdb import identity, registration
-from app.tenantdb.greeting import Overprivileged
-from app.tenantdb.inspection import Report
+from app.postgres import identity
+from app.postgres.driver.connection_setup import Overprivileged
+from app.postgres.provision import registration
+from app.postgres.provision.inspection import Report
+from app.store import databases, tenants
+from app.store.names import fold
 
 commands = App(name="db", help="Manage tenants' databases.")
 

@@ -7,10 +7,10 @@ from rich.progress import Progress, TimeElapsedColumn
 
 from app.cli.secrets import MayBeDash, given_or_read
 from app.cli.shell import connected, say
-from app.control.login import log_in
 from app.core.dsn import parse_dsn
 from app.server.demo import data
 from app.server.demo.tenants import REALTY, owner_dsn
+from app.store.login import log_in
 
 commands = App(name="demo", help="Load the demo's full data set.")
 

@@ -1,8 +1,8 @@
 from cyclopts import App
 
 from app.cli.shell import AsJson, Yes, confirm, connected, say, show, tenant_or_all
-from app.control import groups, tenants
 from app.core.model import Role
+from app.store import groups, tenants
 
 commands = App(name="group", help="Map an identity provider's groups to tenants.")
 

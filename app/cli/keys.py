@@ -1,9 +1,9 @@
 from cyclopts import App
 
 from app.cli.shell import connected, say
-from app.control import feed, secrets, signing_keys
 from app.core.errors import invalid
 from app.core.text import counted
+from app.store import feed, secrets, signing_keys
 
 commands = App(name="keys", help="Rotate keys.")
 

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 from app.cli.shell import AsJson, Yes, confirm, connected, require_change, say, show, tenant_or_all
-from app.control import members, tenants
 from app.core.model import Role
+from app.store import members, tenants
 
 commands = App(name="member", help="Manage members and their roles.")
 

@@ -1,7 +1,7 @@
 from app.cli.shell import say
-from app.control import migrate as migrations
 from app.core.settings import Settings
 from app.server.storage import open_control, with_storage
+from app.store import migrate as migrations
 
 
 async def migrate() -> None:

@@ -3,14 +3,14 @@ import json
 from cyclopts import App
 
 from app.cli.shell import AsJson, Yes, confirm, connected, say, show, tenant_or_all
-from app.control import tenants
 from app.core.model import Tenant
 from app.core.settings import LocalSettings
-from app.packs import store
-from app.packs.definition import Pack
-from app.packs.file import PackFile
-from app.packs.trial import try_pack
+from app.features.packs import store
+from app.features.packs.definition import Pack
+from app.features.packs.file import PackFile
+from app.features.packs.validation import validate_pack
 from app.server.local_tenant import local_tenant
+from app.store import tenants
 
 commands = App(name="pack", help="Manage declared tools, resources and prompts.")
 
@@ -40,8 +40,8 @@ async def check(file: str, /, *, tenant: str | None = None) -> None:
     use_local = settings.database_url and not tenant
     targets = [local_tenant(settings)] if use_local else await _stored_tenants(tenant, pack_file.pack.name)
     for target in targets:
-        trial = await try_pack(pack_file, target)
-        say("\n".join([*trial.notes, f"{file} works for {target.name}."]))
+        validation = await validate_pack(pack_file, target)
+        say("\n".join([*validation.notes, f"{file} works for {target.name}."]))
     if not targets:
         say(f"{file} is well formed, but was not tried on a database. Pass --tenant, or set DATABASE_URL.")
 

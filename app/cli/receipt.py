@@ -6,12 +6,12 @@ from cyclopts import App
 
 from app.cli.secrets import MayBeDash
 from app.cli.shell import AsJson, connected
-from app.control import signing_keys, tenants
-from app.core import signing
 from app.core.codec import Json, dumps
 from app.core.errors import Code, Failure, invalid
 from app.core.text import counted
-from app.tasks import receipts
+from app.crypto import signing
+from app.features.tasks import receipts
+from app.store import signing_keys, tenants
 
 commands = App(name="receipt", help="Verify tasks' signed receipts.")
 

@@ -9,7 +9,6 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from app.control import operator_links, signing_keys
 from app.core.clients import configuration
 from app.core.log import configure_logging, log
 from app.core.settings import Settings
@@ -17,6 +16,7 @@ from app.server import run
 from app.server.demo import tenants as demo_tenants
 from app.server.listening import listen
 from app.server.storage import ready_control, with_storage
+from app.store import operator_links, signing_keys
 
 
 def serve(

@@ -10,13 +10,13 @@ from uuid import UUID
 
 from cyclopts import Parameter
 
-from app.control import tenants
-from app.control.database import Control
 from app.core.codec import Json, dumps
 from app.core.errors import invalid
 from app.core.settings import Settings
 from app.core.text import as_text, visible
 from app.server.storage import ready_control, with_storage
+from app.store import tenants
+from app.store.control import Control
 
 AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON object a line.")]
 Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Do not ask first.")]

@@ -6,14 +6,14 @@ from cyclopts import App, Parameter
 
 from app.cli.secrets import OwnToken, given_or_read
 from app.cli.shell import AsJson, Yes, cell, confirm, connected, say, show
-from app.control import tenants
 from app.core.codec import Json, dumps
 from app.core.errors import invalid
 from app.core.text import visible
+from app.features.tasks import views
+from app.features.tasks.actions import check_access, perform
+from app.features.tasks.board import Board
 from app.identity.authenticator import authenticate_once
-from app.tasks import views
-from app.tasks.actions import check_access, perform
-from app.tasks.board import Board
+from app.store import tenants
 
 commands = App(name="task", help="Work on your tenant's tasks, with your own token.")
 

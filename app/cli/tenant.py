@@ -3,9 +3,9 @@ from typing import Literal
 from cyclopts import App
 
 from app.cli.shell import AsJson, Yes, cell, confirm, connected, require_change, say, show
-from app.control import tenants
 from app.core.codec import dumps
 from app.core.model import WriteMode
+from app.store import tenants
 
 commands = App(name="tenant", help="Manage tenants and their limits.")
 

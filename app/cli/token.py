@@ -4,10 +4,10 @@ from cyclopts import App
 
 from app.cli.secrets import MayBeDash, given_or_read
 from app.cli.shell import AsJson, connected, say, show, tenant_or_all
-from app.control import tenants, tokens
 from app.core.codec import dumps
 from app.core.durations import parse_duration
 from app.core.model import Scope
+from app.store import tenants, tokens
 
 commands = App(name="token", help="Create, list and revoke tokens.")
 

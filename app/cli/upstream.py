@@ -4,8 +4,8 @@ from cyclopts import App, Parameter
 
 from app.cli.secrets import MayBeDash, given_or_read
 from app.cli.shell import AsJson, Yes, cell, confirm, connected, say, show, tenant_or_all
-from app.control import tenants, upstreams
 from app.core.model import UPSTREAM_BYTES, UPSTREAM_SECONDS, Role, Upstream
+from app.store import tenants, upstreams
 
 commands = App(name="upstream", help="Attach other MCP servers to tenants.")
 
@@ -35,13 +35,13 @@ async def add(
         max_bytes: The largest answer to accept.
         allow_http: Allow http:// to a host that is not on loopback.
     """
-    from app.upstreams import registry  # The SDK takes a second to import, and only this command needs it.
+    from app.features.upstreams import attaching  # The SDK takes a second to import, and only this command needs it.
 
     address = given_or_read(url, "URL")
-    headers = registry.parse_headers([given_or_read(line, "Header") for line in header or ()])
+    headers = attaching.parse_headers([given_or_read(line, "Header") for line in header or ()])
     upstream = Upstream(name, address, headers, frozenset(tool or ()), role, timeout, max_bytes)
     async with connected() as control:
-        notes = await registry.add(control, await tenants.get(control, tenant), upstream, allow_http=allow_http)
+        notes = await attaching.add(control, await tenants.get(control, tenant), upstream, allow_http=allow_http)
     say("\n".join([*map(cell, notes), "Added."]))
 
 

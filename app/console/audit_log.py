@@ -7,17 +7,17 @@ from datetime import UTC, datetime
 
 from starlette.responses import Response, StreamingResponse
 
-from app.console.visit import Visit, page
-from app.control import audit
-from app.control.names import fold
+from app.aio.budget import offload
+from app.console.console_request import ConsoleRequest, page
 from app.core.audit import SUCCESSES
-from app.core.budget import offload
 from app.core.codec import Json
 from app.core.durations import parse_duration
 from app.core.errors import Code, invalid
 from app.core.text import as_text
+from app.store import audit
+from app.store.names import fold
 
-PATIENCE_SECONDS = 0.1
+SEARCH_SECONDS = 0.1
 _THOROUGH_SECONDS = 10
 _PAGE = 50
 _EXPORTED_AT_ONCE = 200
@@ -33,10 +33,14 @@ _COLUMNS = (
 _FORMULA_STARTS = (*"=+-@\t\r\n", *"\uff1d\uff0b\uff0d\uff20")
 
 
-def _filter(visit: Visit) -> audit.Filter:
+def _filter(visit: ConsoleRequest) -> audit.Filter:
     tenant, actor, since = visit.caller.tenant, visit.asked("actor"), visit.asked("since")
     return audit.Filter(
-        *(tenant.name, tenant.id, actor and fold(actor), visit.asked("tool"), visit.asked("outcome")),
+        tenant.name,
+        tenant.id,
+        actor and fold(actor),
+        visit.asked("tool"),
+        visit.asked("outcome"),
         since=datetime.now(UTC) - parse_duration(since) if since else None,
     )
 
@@ -49,11 +53,11 @@ def _position(text: str) -> audit.Position:
         raise invalid("That is not a place in the audit log.", "Start from its first page.") from None
 
 
-async def _show(visit: Visit) -> Response:
+async def _show(visit: ConsoleRequest) -> Response:
     before = visit.asked("before")
-    patience = _THOROUGH_SECONDS if visit.asked("thorough") else PATIENCE_SECONDS
+    timeout = _THOROUGH_SECONDS if visit.asked("thorough") else SEARCH_SECONDS
     start = _position(before) if before else None
-    found = await audit.newest(visit.control, _filter(visit), _PAGE, start, patience, cut_arguments=True)
+    found = await audit.newest(visit.control, _filter(visit), _PAGE, start, timeout, cut_arguments=True)
     return visit.render(
         "audit.html",
         records=found.records,
@@ -63,7 +67,7 @@ async def _show(visit: Visit) -> Response:
     )
 
 
-async def _export(visit: Visit) -> Response:
+async def _export(visit: ConsoleRequest) -> Response:
     only = _filter(visit)
 
     async def chunks() -> AsyncIterator[str]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from app.console.visit import Visit, page
-from app.control import usage
+from app.console.console_request import ConsoleRequest, page
+from app.store import usage
 
 _LEADERS = 10
 
@@ -31,7 +31,7 @@ _SPANS = {
 }
 
 
-async def _show(visit: Visit) -> Response:
+async def _show(visit: ConsoleRequest) -> Response:
     span = _SPANS.get(visit.asked("span") or "", _SPANS["24h"])
     starts, only = span.starts(), (visit.asked("actor"), visit.asked("tool"))
     rows = await usage.totals(visit.control, visit.caller.tenant.id, span.grain, starts[0], *only)

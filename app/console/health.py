@@ -5,14 +5,14 @@ import time
 from collections.abc import Sequence
 from uuid import UUID
 
-from app.core.background import detach
+from app.aio.background import detach
 from app.core.dsn import parse_dsn
 from app.core.errors import Failure
 from app.core.model import Database, Tenant
-from app.tenantdb.connection import Connection
+from app.postgres.driver.connection import Connection
 
 _FRESH_SECONDS = 30
-_PATIENCE_SECONDS = 0.08
+_WAIT_SECONDS = 0.08
 
 
 class Health:
@@ -28,7 +28,7 @@ class Health:
             tenant.name: {each.name: self._probe(tenant, each) for each in tenant.databases} for tenant in tenants
         }
         if tasks := [task for owned in probes.values() for task in owned.values()]:
-            await asyncio.wait(tasks, timeout=_PATIENCE_SECONDS)
+            await asyncio.wait(tasks, timeout=_WAIT_SECONDS)
         return {
             tenant: {name: task.result() if task.done() else None for name, task in owned.items()}
             for tenant, owned in probes.items()

@@ -5,13 +5,13 @@ from urllib.parse import quote
 
 from starlette.responses import Response
 
-from app.console.visit import Visit, page
-from app.control import members, signing_keys
-from app.core import signing
+from app.console.console_request import ConsoleRequest, page
 from app.core.codec import Json
 from app.core.model import Scope
-from app.tasks import views
-from app.tasks.actions import check_access, perform
+from app.crypto import signing
+from app.features.tasks import views
+from app.features.tasks.actions import check_access, perform
+from app.store import members, signing_keys
 from app.web.pages import redirect
 from app.web.site import site_of
 
@@ -23,7 +23,7 @@ _LEASE_COOKIE = "gatepost-lease"
 _PERSONS_LEASE_SECONDS = 14_400
 
 
-async def _board(visit: Visit) -> Response:
+async def _board(visit: ConsoleRequest) -> Response:
     caller = visit.caller
     caller.require(Scope.TASKS)
     if not caller.tenant.tasks:
@@ -37,12 +37,12 @@ async def _board(visit: Visit) -> Response:
     return visit.render("board.html", columns=columns, closed=_CLOSED, actors=await _actors(visit))
 
 
-async def _create(visit: Visit) -> Response:
+async def _create(visit: ConsoleRequest) -> Response:
     given = {name: visit.sent(name) or None for name in ("title", "description", "priority", "assignee")}
     return _to_task((await perform(visit.board, visit.caller, "create_task", **given))["task_id"])
 
 
-async def _task(visit: Visit) -> Response:
+async def _task(visit: ConsoleRequest) -> Response:
     check_access(visit.caller)
     task_id = visit.request.path_params["task_id"]
     task = await views.detail(visit.control, visit.caller.tenant.id, task_id, _PAGE_BYTES, visit.asked("cursor"))
@@ -54,7 +54,7 @@ async def _task(visit: Visit) -> Response:
     return visit.render("task.html", task=task, is_mine=is_mine, receipt=receipt, actors=await _actors(visit))
 
 
-async def _verified(visit: Visit, task: Json) -> Json:
+async def _verified(visit: ConsoleRequest, task: Json) -> Json:
     try:
         claims = signing.verify(task["receipt"], await signing_keys.published(visit.control), "receipt")
         if (claims["tenant_id"], claims["task_id"]) != (str(visit.caller.tenant.id), task["task_id"]):
@@ -64,7 +64,7 @@ async def _verified(visit: Visit, task: Json) -> Json:
     return claims
 
 
-async def _take(visit: Visit) -> Response:
+async def _take(visit: ConsoleRequest) -> Response:
     task_id = visit.request.path_params["task_id"]
     claimed = await perform(
         visit.board, visit.caller, "claim_task", task_id=task_id, lease_seconds=_PERSONS_LEASE_SECONDS
@@ -72,7 +72,9 @@ async def _take(visit: Visit) -> Response:
     response = _to_task(claimed["task_id"])
     is_https = site_of(visit.request).base_url(visit.request).startswith("https:")
     response.set_cookie(
-        *(_LEASE_COOKIE, claimed["lease"], 7 * 86_400),
+        _LEASE_COOKIE,
+        claimed["lease"],
+        7 * 86_400,
         path=response.headers["location"],
         secure=is_https,
         httponly=True,
@@ -80,20 +82,20 @@ async def _take(visit: Visit) -> Response:
     return response
 
 
-async def _as_holder(action: str, fields: tuple[str, ...], visit: Visit) -> Response:
+async def _as_holder(action: str, fields: tuple[str, ...], visit: ConsoleRequest) -> Response:
     task_id, lease = visit.request.path_params["task_id"], visit.request.cookies.get(_LEASE_COOKIE, "")
     given = {name: visit.sent(name) or None for name in fields}
     await perform(visit.board, visit.caller, action, task_id=task_id, lease=lease, **given)
     return _to_task(task_id)
 
 
-async def _review(verdict: str, visit: Visit) -> Response:
+async def _review(verdict: str, visit: ConsoleRequest) -> Response:
     task_id, note = visit.request.path_params["task_id"], visit.sent("reason") or None
     await perform(visit.board, visit.caller, "review_task", task_id=task_id, verdict=verdict, note=note)
     return _to_task(task_id)
 
 
-async def _actors(visit: Visit) -> list[str]:
+async def _actors(visit: ConsoleRequest) -> list[str]:
     return [each["actor"] for each in await members.listing(visit.control, visit.caller.tenant.id)]
 
 

@@ -6,22 +6,22 @@ from typing import cast, get_args
 from starlette.responses import Response
 
 from app.console.account import as_shown, issue_token, revoke_among, setups
+from app.console.console_request import ConsoleRequest, page
 from app.console.paging import sliced
-from app.console.visit import Visit, page
-from app.control import approvals, members, tokens
-from app.control.actions import record_action
-from app.control.names import fold
 from app.core.errors import invalid
 from app.core.model import Role
+from app.store import approvals, members, tokens
+from app.store.actions import record_action
+from app.store.names import fold
 
 _PAGE = 50
 
 
-def chosen_role(visit: Visit) -> Role:
+def chosen_role(visit: ConsoleRequest) -> Role:
     return cast(Role, visit.chosen("role", get_args(Role)))
 
 
-async def _members(visit: Visit) -> Response:
+async def _members(visit: ConsoleRequest) -> Response:
     tenant_id, search = visit.caller.tenant.id, fold(visit.asked("search") or "")
     found = sliced(
         visit, [each for each in await members.listing(visit.control, tenant_id) if search in each["actor"]], _PAGE
@@ -31,7 +31,7 @@ async def _members(visit: Visit) -> Response:
     return visit.render("members.html", members=found, tokens=as_shown(active, roles))
 
 
-async def _add(visit: Visit) -> Response:
+async def _add(visit: ConsoleRequest) -> Response:
     actor, role, is_agent = visit.sent("newcomer"), chosen_role(visit), visit.sent("kind") == "agent"
     async with visit.control.transaction() as transaction:
         await members.add(transaction, visit.caller.tenant.id, actor, role, is_agent=is_agent, origin="invited")
@@ -39,7 +39,7 @@ async def _add(visit: Visit) -> Response:
     return visit.done("/members", "added")
 
 
-async def _change(action: str, visit: Visit) -> Response:
+async def _change(action: str, visit: ConsoleRequest) -> Response:
     caller, actor = visit.caller, visit.sent("actor")
     if fold(actor) == caller.actor:
         raise invalid("You cannot change your own membership.", "Ask another admin, or an operator.")
@@ -54,24 +54,24 @@ async def _change(action: str, visit: Visit) -> Response:
     return visit.done("/members", "removed" if action == "remove" else "saved")
 
 
-async def _token_for(visit: Visit) -> Response:
+async def _token_for(visit: ConsoleRequest) -> Response:
     actor = visit.sent("actor")
     return visit.render(
         "issued.html", actor=actor, back="/members", setups=setups(visit, await issue_token(visit, actor))
     )
 
 
-async def _revoke(visit: Visit) -> Response:
+async def _revoke(visit: ConsoleRequest) -> Response:
     await revoke_among(visit, await tokens.listing(visit.control, visit.caller.tenant.id))
     return visit.done("/members", "revoked")
 
 
-async def _approvals(visit: Visit) -> Response:
+async def _approvals(visit: ConsoleRequest) -> Response:
     pending = await approvals.pending(visit.control, visit.caller.tenant.id)
     return visit.render("approvals.html", pending=sliced(visit, pending, _PAGE))
 
 
-async def _decide(visit: Visit, *, approve: bool) -> Response:
+async def _decide(visit: ConsoleRequest, *, approve: bool) -> Response:
     await approvals.decide(visit.control, visit.caller, visit.sent("id"), approve=approve, note=visit.sent("note"))
     return visit.done("/approvals", "approved" if approve else "denied")
 

@@ -59,7 +59,7 @@ class Question(NamedTuple):
     params: Json
 
 
-class Choices(NamedTuple):
+class SessionOptions(NamedTuple):
     """What a handshake session has asked for since it began."""
 
     log_level: str = "info"
@@ -86,7 +86,7 @@ class Channel(Protocol):
     async def request(self, question: Question) -> Json | None:
         """The client's result, or None if it answered with an error."""
 
-    async def choices(self) -> Choices: ...
+    async def options(self) -> SessionOptions: ...
 
     async def set_log_level(self, level: str) -> None: ...
 
@@ -168,7 +168,7 @@ class Call:
         return self._report_while(work) if "progressToken" in self.meta else work
 
     async def log(self, level: str, data: object) -> None:
-        wanted = self.meta.get(LOG_LEVEL_KEY) if self.client.is_modern else (await self.channel.choices()).log_level
+        wanted = self.meta.get(LOG_LEVEL_KEY) if self.client.is_modern else (await self.channel.options()).log_level
         if wanted in LOG_LEVELS and LOG_LEVELS.index(level) >= LOG_LEVELS.index(wanted):
             await self.channel.notify("notifications/message", {"level": level, "logger": "gatepost", "data": data})
 

@@ -10,9 +10,9 @@ from app.core.parameters import Parameter
 
 CONFIRM = Parameter("confirm", "string", "Leave out to preview. To commit, repeat the call with the preview's value.")
 
-Fate = Literal["committed", "aborted", "undecided"]
+CommitStatus = Literal["committed", "aborted", "undecided"]
 BeforeCommit = Callable[[str, Json], Awaitable[None]]
-"""Takes a marker for `Change.fate` and the result. If it raises, the change must not commit."""
+"""Takes a marker for `Change.commit_status` and the result. If it raises, the change must not commit."""
 
 
 class CommitInterrupted(Exception):
@@ -38,7 +38,7 @@ class Change(ABC):
     async def commit(self, expected_rows: int, before_commit: BeforeCommit) -> Json: ...
 
     @abstractmethod
-    async def fate(self, marker: str) -> Fate: ...
+    async def commit_status(self, marker: str) -> CommitStatus: ...
 
 
 class Entry(NamedTuple):

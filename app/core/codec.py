@@ -7,8 +7,6 @@ from typing import Any
 
 import orjson
 
-from app.core.budget import Claim, decoded_size, offload_if
-
 Json = dict[str, Any]
 
 MAX_DEPTH = 64
@@ -47,14 +45,6 @@ def loads(data: bytes) -> Any:
     except RecursionError:
         # A repeated key hides its first value from the check above.
         raise ValueError(_TOO_DEEP) from None
-
-
-async def loads_claimed(data: bytes, claim: Claim) -> Any:
-    """`loads`, for text that may be large. Raises a Failure if its sender has no room for what it would become."""
-    if len(data) <= SMALL_BYTES:
-        return loads(data)
-    claim.resize(decoded_size(data))
-    return await offload_if(len(data) > LARGE_BYTES, loads, data)
 
 
 def _exact_int(text: str) -> int | orjson.Fragment:

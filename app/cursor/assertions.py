@@ -9,9 +9,9 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app.core import signing
 from app.core.codec import Json
 from app.core.log import log
+from app.crypto import signing
 from app.cursor.tools import Request
 
 _FRESH_SECONDS = 60

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 import uvicorn
 from mcp.server.transport_security import TransportSecuritySettings
 
-from app.core.background import detach
+from app.aio.background import detach
 from app.cursor.assertions import RequireAssertion, asserted_actor
 from app.cursor.runner import Runner
 from app.cursor.tools import make_server

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from app.core.background import detach
-from app.core.budget import offload_if
+from app.aio.background import detach
+from app.aio.budget import offload_if
 from app.core.call import Call, Question
 from app.core.change import Approvals, Change, CommitInterrupted, Entry, Ledger
 from app.core.codec import Json, dumps
 from app.core.errors import Code, Failure
-from app.core.keyring import BrokenSeal, Keyring
 from app.core.text import counted
+from app.crypto.keyring import BrokenSeal, Keyring
 
 VALID_SECONDS = 300
 _PREFIX = "gpc_"
@@ -135,10 +135,10 @@ class _Attempt:
     async def wait(self, entry: Entry) -> None:
         """For another request to finish or, where it is gone, for the database to say what happened."""
         if entry.state == "committing" and entry.until < time.time():
-            fate = await self.change.fate(entry.marker)
-            if fate != "undecided":
+            commit_status = await self.change.commit_status(entry.marker)
+            if commit_status != "undecided":
                 lost = _invalid("The connection was lost during COMMIT, and the write was rolled back.")
-                await self._finish(entry.outcome if fate == "committed" else lost)
+                await self._finish(entry.outcome if commit_status == "committed" else lost)
                 return
             self._gives_up_at = self._gives_up_at or time.time() + _FIND_OUT_SECONDS
             if self._gives_up_at < time.time():

@@ -7,15 +7,15 @@ from importlib.metadata import version
 from mcp_types import INVALID_PARAMS
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
 
+from app.aio.budget import offload_if
 from app.core import sdk
-from app.core.budget import offload_if
 from app.core.call import Call
 from app.core.change import Change
 from app.core.codec import Json
 from app.core.errors import Failure, ProtocolError
-from app.core.offer import Resource
+from app.core.feature import Resource
 from app.core.parameters import check_arguments
-from app.gateway.menu import Menu, Section
+from app.gateway.registry import Registry, Section
 
 Work = Callable[[], Awaitable[Json | Change]]
 
@@ -41,8 +41,8 @@ def negotiate(requested: object) -> str:
     return str(requested) if requested in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
 
 
-def call_tool(call: Call, menu: Menu) -> Work:
-    tool, arguments = menu.tool(call.caller, call.params["name"]), call.params.get("arguments") or {}
+def call_tool(call: Call, registry: Registry) -> Work:
+    tool, arguments = registry.tool(call.caller, call.params["name"]), call.params.get("arguments") or {}
     if (
         tool.mirrors_headers
         and call.client.is_modern
@@ -53,22 +53,22 @@ def call_tool(call: Call, menu: Menu) -> Work:
     return partial(tool.run, call, tool.check(arguments))
 
 
-def read_resource(call: Call, menu: Menu) -> Work:
-    resource, variables = menu.resource(call.caller, call.params["uri"])
+def read_resource(call: Call, registry: Registry) -> Work:
+    resource, variables = registry.resource(call.caller, call.params["uri"])
     return partial(resource.read, call, variables)
 
 
-def get_prompt(call: Call, menu: Menu) -> Work:
-    prompt = menu.prompt(call.caller, call.params["name"])
+def get_prompt(call: Call, registry: Registry) -> Work:
+    prompt = registry.prompt(call.caller, call.params["name"])
     # An editor sends "" for a field that was left empty.
     given = {name: value for name, value in (call.params.get("arguments") or {}).items() if value != ""}
     return partial(prompt.render, call, check_arguments(prompt.parameters, given))
 
 
-def complete(call: Call, menu: Menu) -> Work:
+def complete(call: Call, registry: Registry) -> Work:
     ref, argument = call.params["ref"], call.params["argument"]
     is_prompt = ref["type"] == "ref/prompt"
-    target = menu.prompt(call.caller, ref["name"]) if is_prompt else menu.template(call.caller, ref["uri"])
+    target = registry.prompt(call.caller, ref["name"]) if is_prompt else registry.template(call.caller, ref["uri"])
 
     async def work() -> Json:
         values = await target.complete(call, argument["name"], argument["value"]) if target.complete else []
@@ -77,16 +77,16 @@ def complete(call: Call, menu: Menu) -> Work:
     return work
 
 
-def _list(section: Section, call: Call, menu: Menu) -> Work:
-    start, entries = _start(call), menu.listing(call.caller, section)
+def _list(section: Section, call: Call, registry: Registry) -> Work:
+    start, entries = _start(call), registry.listing(call.caller, section)
     return _ready(_page(section, entries[start : start + PAGE], start, len(entries)))
 
 
-def _list_resources(call: Call, menu: Menu) -> Work:
+def _list_resources(call: Call, registry: Registry) -> Work:
     async def work() -> Json:
-        start, entries = _start(call), list[object](menu.listing(call.caller, "resources"))
+        start, entries = _start(call), list[object](registry.listing(call.caller, "resources"))
         total, entries = len(entries), entries[start : start + PAGE]
-        for template, resource in menu.templates(call.caller):
+        for template, resource in registry.templates(call.caller):
             try:
                 instances = await resource.instances(call) if resource.instances else ()
             except Failure as failure:
@@ -120,20 +120,20 @@ def _page(section: Section, entries: Sequence[object], start: int, total: int) -
     return {section: entries} | ({"nextCursor": str(start + PAGE)} if start + PAGE < total else {})
 
 
-def _initialize(call: Call, _: Menu) -> Work:
+def _initialize(call: Call, _: Registry) -> Work:
     return _ready({"protocolVersion": negotiate(call.params["protocolVersion"]), "serverInfo": SERVER_INFO, **_ABOUT})
 
 
-def _set_log_level(call: Call, _: Menu) -> Work:
+def _set_log_level(call: Call, _: Registry) -> Work:
     return _then_empty(partial(call.channel.set_log_level, call.params["level"]))
 
 
-def _subscribe(call: Call, menu: Menu, *, subscribed: bool) -> Work:
+def _subscribe(call: Call, registry: Registry, *, subscribed: bool) -> Work:
     uri = call.params["uri"]
     if len(uri) > _MAX_URI_CHARS:
         raise ProtocolError(INVALID_PARAMS, f"A URI has at most {_MAX_URI_CHARS} characters.")
     if subscribed:
-        menu.resource(call.caller, uri)
+        registry.resource(call.caller, uri)
     return _then_empty(partial(call.channel.set_subscribed, uri, subscribed=subscribed))
 
 
@@ -153,7 +153,7 @@ def _then_empty(action: Callable[[], Awaitable[None]]) -> Work:
 
 
 METERED = frozenset({"tools/call", "resources/list", "resources/read", "prompts/get", "completion/complete"})
-METHODS: dict[str, Callable[[Call, Menu], Work]] = {
+METHODS: dict[str, Callable[[Call, Registry], Work]] = {
     "initialize": _initialize,
     "server/discover": lambda *_: _ready({"supportedVersions": MODERN_PROTOCOL_VERSIONS, **_ABOUT}),
     "ping": lambda *_: _ready({}),

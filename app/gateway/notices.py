@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Collection
 from typing import NoReturn
 
+from app.aio.budget import offload_if
 from app.core import sdk
-from app.core.budget import offload_if
 from app.core.call import Call
 from app.core.codec import Json
 from app.core.errors import Failure
 from app.core.events import Event, Events
-from app.gateway.menu import Menu, Menus, Section
 from app.gateway.quota import Quota
+from app.gateway.registry import Registries, Registry, Section
 
 _MAX_URIS = 200
 _LISTS: dict[str, tuple[Section, ...]] = {
@@ -51,8 +51,8 @@ class _Inbox:
 
 
 class Notices:
-    def __init__(self, menus: Menus, events: Events, max_streams: int) -> None:
-        self._menus = menus
+    def __init__(self, registries: Registries, events: Events, max_streams: int) -> None:
+        self._registries = registries
         self._events = events
         self._quota = Quota("streams", max_streams)
 
@@ -62,35 +62,35 @@ class Notices:
         self._quota.take(tenant_id)
         try:
             with self._events.subscribe(tenant_id, inbox.hear):
-                menu = await self._menus.of(call.caller.tenant)
-                shown = {name: _fingerprint(call, menu, name) for name in _LISTS}
-                lists, uris, meta = await self._open(call, menu)
+                registry = await self._registries.of(call.caller.tenant)
+                shown = {name: _fingerprint(call, registry, name) for name in _LISTS}
+                lists, uris, meta = await self._open(call, registry)
                 while True:
                     events = await inbox.take(uris)
                     call.caller = await call.channel.current_caller()
-                    menu = await self._menus.of(call.caller.tenant)
+                    registry = await self._registries.of(call.caller.tenant)
                     if not call.client.is_modern and any(event.kind != "updated" for event in events):
-                        uris = (await call.channel.choices()).subscriptions
+                        uris = (await call.channel.options()).subscriptions
                     for name in lists:
-                        if shown[name] != (current := _fingerprint(call, menu, name)):
+                        if shown[name] != (current := _fingerprint(call, registry, name)):
                             shown[name] = current
                             await call.channel.notify(f"notifications/{name}/list_changed", meta)
                     updated = [event.subject for event in events if event.kind == "updated" and event.subject in uris]
-                    for uri in _readable(call, menu, updated):
+                    for uri in _readable(call, registry, updated):
                         await call.channel.notify("notifications/resources/updated", {"uri": uri, **meta})
         finally:
             self._quota.give_back(tenant_id)
 
-    async def _open(self, call: Call, menu: Menu) -> tuple[list[str], Collection[str], Json]:
+    async def _open(self, call: Call, registry: Registry) -> tuple[list[str], Collection[str], Json]:
         """The lists and resources to report on, and what to add to each notice."""
         if not call.client.is_modern:
-            uris = (await call.channel.choices()).subscriptions
+            uris = (await call.channel.options()).subscriptions
             await call.channel.open_stream()
             return list(_LISTS), uris, {}
         asked = call.params["notifications"]
         lists = [name for name in _LISTS if asked.get(f"{name}ListChanged")]
         wanted = list(dict.fromkeys(asked.get("resourceSubscriptions") or ()))[:_MAX_URIS]
-        uris = await offload_if(call.is_large, _readable, call, menu, wanted)
+        uris = await offload_if(call.is_large, _readable, call, registry, wanted)
         honoured: Json = {f"{name}ListChanged": True for name in lists}
         if uris:
             honoured["resourceSubscriptions"] = uris
@@ -99,14 +99,14 @@ class Notices:
         return lists, uris, meta
 
 
-def _fingerprint(call: Call, menu: Menu, name: str) -> int:
-    return hash(tuple(menu.fingerprint(call.caller, section) for section in _LISTS[name]))
+def _fingerprint(call: Call, registry: Registry, name: str) -> int:
+    return hash(tuple(registry.fingerprint(call.caller, section) for section in _LISTS[name]))
 
 
-def _readable(call: Call, menu: Menu, uris: list[str]) -> list[str]:
+def _readable(call: Call, registry: Registry, uris: list[str]) -> list[str]:
     def is_readable(uri: str) -> bool:
         try:
-            return bool(menu.resource(call.caller, uri))
+            return bool(registry.resource(call.caller, uri))
         except Failure:
             return False
 

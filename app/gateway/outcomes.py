@@ -11,7 +11,7 @@ from app.core.audit import AuditRecord, label, stored_arguments
 from app.core.call import Call
 from app.core.codec import Json
 from app.core.errors import REFUSED, RESOURCE_NOT_FOUND, Code, Failure, InsufficientScope, ProtocolError
-from app.core.offer import json_result
+from app.core.feature import json_result
 from app.gateway.methods import SERVER_INFO, known_method
 
 _STAMP = {SERVER_INFO_META_KEY: SERVER_INFO}

@@ -11,22 +11,22 @@ from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND
 from mcp_types.methods import CLIENT_REQUESTS, validate_client_request
 from pydantic import ValidationError
 
+from app.aio.budget import offload_if, wait_for_room
 from app.core.audit import AuditLog, AuditRecord
-from app.core.budget import offload_if, wait_for_room
 from app.core.call import Call, InputRequired
 from app.core.change import Change
 from app.core.codec import Json
 from app.core.errors import Code, ControlUnavailable, Failure, ProtocolError, Unauthenticated
-from app.core.keyring import Keyring
+from app.core.feature import json_result
 from app.core.log import log
 from app.core.model import Caller
-from app.core.offer import json_result
-from app.gateway import outcomes, rounds
+from app.crypto.keyring import Keyring
+from app.gateway import outcomes, request_state
 from app.gateway.confirmation import Confirmations
-from app.gateway.menu import Menu, Menus
 from app.gateway.methods import LISTEN, METERED, METHODS, Work
 from app.gateway.notices import Notices
 from app.gateway.quota import Quota
+from app.gateway.registry import Registries, Registry
 from app.gateway.summaries import Allowances, Summaries
 
 MAX_OPEN_CALLS = 500
@@ -47,7 +47,7 @@ class Limiter(Protocol):
 
 @dataclass
 class Pipeline:
-    menus: Menus
+    registries: Registries
     notices: Notices
     keyring: Keyring
     limiter: Limiter
@@ -64,7 +64,7 @@ class Pipeline:
         try:
             answer, outcome = await self._run(call)
         except InputRequired as needed:
-            answer, outcome = rounds.pause(call, needed, self.keyring), "input_required"
+            answer, outcome = request_state.pause(call, needed, self.keyring), "input_required"
         except Failure as failure:
             answer, outcome = outcomes.from_failure(call, failure), failure.code
         except ProtocolError as error:
@@ -110,7 +110,7 @@ class Pipeline:
         await offload_if(call.is_large, _validate, call)
         if call.method == LISTEN:
             await self.notices.stream(call)
-        work = await offload_if(call.is_large, self._authorize, call, await self.menus.of(call.caller.tenant))
+        work = await offload_if(call.is_large, self._authorize, call, await self.registries.of(call.caller.tenant))
         if call.method in METERED and call.size < BYTES_A_CALL:
             await self.limiter.admit(call.caller)
         tenant_id = call.caller.tenant.id
@@ -126,10 +126,10 @@ class Pipeline:
         finally:
             self._open_calls.give_back(tenant_id)
 
-    def _authorize(self, call: Call, menu: Menu) -> Work:
+    def _authorize(self, call: Call, registry: Registry) -> Work:
         if call.client.is_modern:
-            rounds.resume(call, self.keyring)
-        return METHODS[call.method](call, menu)
+            request_state.resume(call, self.keyring)
+        return METHODS[call.method](call, registry)
 
     async def _record(self, call: Call, outcome: str) -> None:
         if outcome in _PAST_A_LIMIT and not self._refusals.take((call.caller.member_id, outcome), _RECORDED_REFUSALS):

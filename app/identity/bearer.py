@@ -2,8 +2,8 @@
 
 import re
 
-from app.control.tokens import TOKEN
 from app.core.errors import Unauthenticated
+from app.store.tokens import TOKEN
 
 _JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
 _PLACEHOLDER = re.compile(r"\$\{?[\w:]+\}?|%\w+%")

@@ -4,12 +4,12 @@ import time
 from collections.abc import Collection
 from uuid import UUID
 
-from app.control import tenants
-from app.control.database import Control
-from app.control.feed import Feed
 from app.core.events import Event, Events
 from app.core.model import Tenant
-from app.identity.standing import Standing
+from app.identity.credential_status import CredentialStatus
+from app.store import tenants
+from app.store.control import Control
+from app.store.feed import Feed
 
 _MAX_PER_TENANT = 20_000
 
@@ -18,7 +18,7 @@ class Cache:
     def __init__(self, control: Control, feed: Feed, events: Events) -> None:
         self._control = control
         self._feed = feed
-        self._standings: dict[bytes, Standing] = {}
+        self._statuses: dict[bytes, CredentialStatus] = {}
         self._digests: dict[UUID, set[bytes]] = {}
         self._tenants: dict[UUID, Tenant] = {}
         self._changed_at: dict[UUID | None, int] = {}
@@ -27,15 +27,15 @@ class Cache:
         events.watch(self._hear)
         feed.on_gap.append(self._forget_everything)
 
-    def get(self, digest: bytes) -> Standing | None:
-        return self._standings.get(digest) if self._feed.is_current else None
+    def get(self, digest: bytes) -> CredentialStatus | None:
+        return self._statuses.get(digest) if self._feed.is_current else None
 
-    def keep(self, digest: bytes, standing: Standing, read_at: int) -> None:
-        tenant_id = standing.caller.tenant.id
+    def keep(self, digest: bytes, status: CredentialStatus, read_at: int) -> None:
+        tenant_id = status.caller.tenant.id
         if self._is_unchanged(tenant_id, read_at):
             if len(self._digests.get(tenant_id, ())) >= _MAX_PER_TENANT:
                 self._forget_credentials(tenant_id)
-            self._standings[digest] = standing
+            self._statuses[digest] = status
             self._digests.setdefault(tenant_id, set()).add(digest)
 
     async def tenants(self, ids: Collection[UUID]) -> dict[UUID, Tenant]:
@@ -51,8 +51,8 @@ class Cache:
 
     def sweep(self) -> None:
         now = time.time()
-        for digest in [digest for digest, each in self._standings.items() if each.caller.expires_at < now]:
-            self._digests[self._standings.pop(digest).caller.tenant.id].discard(digest)
+        for digest in [digest for digest, each in self._statuses.items() if each.caller.expires_at < now]:
+            self._digests[self._statuses.pop(digest).caller.tenant.id].discard(digest)
 
     def _is_unchanged(self, tenant_id: UUID, since: int) -> bool:
         return self._feed.is_current and all(self._changed_at.get(key, 0) <= since for key in (tenant_id, None))
@@ -67,9 +67,9 @@ class Cache:
     def _forget_credentials(self, tenant_id: UUID) -> None:
         for digest in self._digests.pop(tenant_id, ()):
             # A JWT that has come to mean another tenant is listed under both.
-            self._standings.pop(digest, None)
+            self._statuses.pop(digest, None)
 
     def _forget_everything(self) -> None:
         self.version += 1
         self._changed_at = {None: self.version}
-        self._standings, self._digests, self._tenants = {}, {}, {}
+        self._statuses, self._digests, self._tenants = {}, {}, {}

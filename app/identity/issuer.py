@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import httpx2
 import jwt
 
-from app.core.background import detach
+from app.aio.background import detach
 from app.core.codec import Json
 from app.core.errors import Unauthenticated
 from app.core.log import log

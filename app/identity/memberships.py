@@ -3,11 +3,11 @@
 from typing import NamedTuple
 from uuid import UUID
 
-from app.control import groups, members
-from app.control.database import Control, Row
 from app.core.errors import Unauthenticated
 from app.core.model import ROLE_SCOPES, Role
 from app.identity.person import Person
+from app.store import groups, members
+from app.store.control import Control, Row
 
 _BY_GROUP = frozenset({"group", "former"})
 _MEMBERS = """

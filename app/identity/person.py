@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
-from app.control.names import fold
 from app.core.codec import Json
 from app.core.model import Scope, own_scopes
 from app.core.settings import Settings
+from app.store.names import fold
 
 
 class Person(NamedTuple):

@@ -29,7 +29,7 @@ async def authorize(request: Request) -> Response:
     if not clients.is_document(client_id):
         client = await clients.stored(site.control, client_id)
     elif visitor.caller:
-        async with site.document_turns.take(visitor.caller.tenant.name):
+        async with site.document_semaphore.take(visitor.caller.tenant.name):
             client = await clients.current(site.control, client_id)
     else:  # A stranger cannot make the gateway fetch anything.
         return to_sign_in(request, visitor)

@@ -6,13 +6,13 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from app.control import tokens
-from app.control.database import Control
 from app.core.codec import Json
 from app.identity.fetching import FetchFailed
 from app.oauth import redirects
 from app.oauth.documents import fetch_document
 from app.oauth.errors import OAuthError
+from app.store import tokens
+from app.store.control import Control
 
 AUTH_METHODS = ("none", "client_secret_basic", "client_secret_post")
 REGISTRATIONS_A_MINUTE = 20
@@ -48,8 +48,12 @@ async def register(control: Control, metadata: Json, address: str) -> Json:
                 where (select count(*) from oauth_client
                        where registered_from = $5 and created_at > now() - interval '1 minute') < $6
                 returning id""",
-            *(client.id, client.name, client.redirect_uris, secret and tokens.digest(secret)),
-            *(address, REGISTRATIONS_A_MINUTE),
+            client.id,
+            client.name,
+            client.redirect_uris,
+            secret and tokens.digest(secret),
+            address,
+            REGISTRATIONS_A_MINUTE,
         )
     if not is_registered:
         raise OAuthError("temporarily_unavailable", "Too many clients registered from here.", "Try again in a minute.")

@@ -9,7 +9,6 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from app.control.names import fold
 from app.core.codec import Json
 from app.core.errors import Code, ControlUnavailable, Failure, Unauthenticated, not_found
 from app.core.model import Scope, own_scopes
@@ -21,6 +20,7 @@ from app.oauth.authorize import authorize, check_parameters
 from app.oauth.clients import Client
 from app.oauth.errors import OAuthError
 from app.oauth.grants import Grants
+from app.store.names import fold
 from app.web.errors import status_of
 from app.web.requests import read_form, read_json
 from app.web.site import site_of

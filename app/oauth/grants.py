@@ -5,15 +5,15 @@ from collections.abc import Collection
 from datetime import timedelta
 from typing import NamedTuple
 
-from app.control import tokens
-from app.control.actions import record_action
-from app.control.database import Control, Row
 from app.core.codec import Json
 from app.core.errors import Unauthenticated
 from app.core.model import Caller, Scope
 from app.identity.authenticator import Authenticator
 from app.oauth.clients import Client
 from app.oauth.errors import OAuthError
+from app.store import tokens
+from app.store.actions import record_action
+from app.store.control import Control, Row
 from app.web.oidc import pkce_challenge
 
 GRANT_LIFE = timedelta(days=30)
@@ -48,7 +48,12 @@ class Grants(NamedTuple):
             await transaction.fetch(
                 """insert into grant_secret (digest, grant_id, client_id, redirect_uri, challenge, expires_at)
                    values ($1, $2, $3, $4, $5, now() + $6)""",
-                *(tokens.digest(code), grant.id, client.id, redirect_uri, challenge, _CODE_LIFE),
+                tokens.digest(code),
+                grant.id,
+                client.id,
+                redirect_uri,
+                challenge,
+                _CODE_LIFE,
             )
             details = {"grant": grant.id, "client": client.name, "redirect_uri": redirect_uri, "scopes": sorted(scopes)}
             await record_action(transaction, caller, "consent", details)
@@ -69,7 +74,7 @@ class Grants(NamedTuple):
         return await self._access(self.control, await self.agent(client_id, secret), scopes)
 
     async def agent(self, client_id: str, secret: str) -> Caller:
-        caller = (await self.authenticator.standing(tokens.digest(secret))).admitted()
+        caller = (await self.authenticator.status(tokens.digest(secret))).admitted()
         if not secret.startswith("gps_") or caller.credential != client_id:
             raise Unauthenticated("unknown", "The client id and secret do not belong together.")
         return caller
@@ -82,7 +87,8 @@ class Grants(NamedTuple):
                select coalesce(s.grant_id, k.id) from token k
                left join grant_secret s on s.grant_id = k.lineage[cardinality(k.lineage)] and s.client_id = $2
                where k.digest = $1 and k.kind = 'access' and (s.digest is not null or $2 = any(k.lineage))""",
-            *(tokens.digest(token), client_id),
+            tokens.digest(token),
+            client_id,
         )
         if revoked:
             await tokens.revoke(self.control, revoked)
@@ -91,7 +97,9 @@ class Grants(NamedTuple):
         secret = await self.control.row(
             """select s.*, k.digest as grant_digest from grant_secret s join token k on k.id = s.grant_id
                where s.digest = $1 and client_id = $2 and (challenge is not null) = $3 and s.expires_at > now()""",
-            *(tokens.digest(given), client.id, is_code),
+            tokens.digest(given),
+            client.id,
+            is_code,
         )
         if secret is None:
             raise OAuthError("invalid_grant", f"The {'code' if is_code else 'refresh token'} is unknown or expired.")
@@ -99,7 +107,7 @@ class Grants(NamedTuple):
 
     async def _trade(self, secret: Row, scopes: frozenset[Scope]) -> Json:
         try:
-            caller = (await self.authenticator.standing(secret["grant_digest"])).admitted()
+            caller = (await self.authenticator.status(secret["grant_digest"])).admitted()
         except Unauthenticated as refused:
             raise OAuthError("invalid_grant", f"The grant has ended: it is {refused.reason}.") from None
         async with self.control.transaction() as transaction:
@@ -108,7 +116,10 @@ class Grants(NamedTuple):
                 await transaction.fetch(
                     """insert into grant_secret (digest, grant_id, client_id, replaces, expires_at)
                        select $1, id, $3, $4, expires_at from token where id = $2""",
-                    *(tokens.digest(refresh_token), secret["grant_id"], secret["client_id"], secret["digest"]),
+                    tokens.digest(refresh_token),
+                    secret["grant_id"],
+                    secret["client_id"],
+                    secret["digest"],
                 )
                 return await self._access(transaction, caller, scopes) | {"refresh_token": refresh_token}
             await tokens.revoke(transaction, secret["grant_id"])

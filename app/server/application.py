@@ -19,19 +19,19 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
+from app.aio.batch import Batcher
+from app.aio.budget import offload, sender
 from app.console import routes as console
-from app.control import signing_keys
-from app.core.batch import Batcher
-from app.core.budget import offload, sender
 from app.core.codec import Json
 from app.core.errors import ProtocolError
 from app.core.log import configure_logging, writer
 from app.core.settings import Settings
-from app.core.signing import JWKS_PATH
+from app.crypto.signing import JWKS_PATH
 from app.oauth import endpoints as oauth
 from app.server import telemetry
-from app.server.parts import FeatureFactory, Parts, running_parts
 from app.server.tuning import tune_process
+from app.server.wiring import FeatureFactory, Wiring, running_wiring
+from app.store import signing_keys
 from app.transport.exchange import read_headers
 from app.web import errors, pages, signin
 
@@ -41,7 +41,7 @@ _ANY_HOST_PATHS = frozenset({"/healthz", "/readyz", "/metrics", JWKS_PATH})
 
 
 class Gatepost(Starlette):
-    parts: Parts
+    wiring: Wiring
 
     def __init__(self, settings: Settings, extra_features: Sequence[FeatureFactory] = ()) -> None:
         configure_logging(settings.log_level)
@@ -49,7 +49,9 @@ class Gatepost(Starlette):
         self._extra_features = extra_features
         self._draining = asyncio.Event()
         # Anyone may ask for the keys, so requests share a read.
-        self._key_reads: Batcher[None, Json] = Batcher(lambda _: signing_keys.published(self.parts.control), pause=0.05)
+        self._key_reads: Batcher[None, Json] = Batcher(
+            lambda _: signing_keys.published(self.wiring.control), pause=0.05
+        )
         routes = [
             Route("/healthz", self._health),
             Route("/readyz", self._readiness),
@@ -66,17 +68,17 @@ class Gatepost(Starlette):
         if scope["type"] == "http":
             # The endpoint handles its own errors, so it skips the router and its middleware.
             if scope["path"] in _MCP_PATHS:
-                return await self.parts.endpoint(scope, receive, send)
+                return await self.wiring.endpoint(scope, receive, send)
             if scope["path"] not in _ANY_HOST_PATHS:
                 try:
                     self._check_host(read_headers(scope))
                 except ProtocolError as error:
                     return await PlainTextResponse(error.message, error.status)(scope, receive, send)
-                sender.set(self.parts.site.network(Request(scope)))
+                sender.set(self.wiring.site.network(Request(scope)))
         return await super().__call__(scope, receive, send)
 
     def _check_host(self, headers: Mapping[str, str]) -> None:
-        origins = self.parts.endpoint.origins
+        origins = self.wiring.endpoint.origins
         origins.check(headers)
         if origins.is_token_only(headers):
             raise ProtocolError(INVALID_REQUEST, "This host name serves only /mcp, with a token.", status=404)
@@ -87,8 +89,8 @@ class Gatepost(Starlette):
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, partial(self._start_draining, signal.getsignal(number)))
-        async with running_parts(self._settings, self._draining, self._extra_features) as self.parts:
-            self.state.site, self.state.console = self.parts.site, self.parts.console
+        async with running_wiring(self._settings, self._draining, self._extra_features) as self.wiring:
+            self.state.site, self.state.console = self.wiring.site, self.wiring.console
             tune_process()
             yield
         writer.flush()  # uvicorn ends the process by raising its signal again, which skips exit handlers.
@@ -106,9 +108,9 @@ class Gatepost(Starlette):
     async def _readiness(self, _: Request) -> Response:
         if self._draining.is_set():
             return JSONResponse({"status": "shutting down"}, 503)
-        if not self.parts.feed.is_current:
+        if not self.wiring.feed.is_current:
             return JSONResponse({"status": "no change feed from the control database"}, 503)
-        if self.parts.health.problem:
+        if self.wiring.health.problem:
             # Anyone may ask, so the cause goes only to the log.
             return JSONResponse({"status": "the control database or its audit log cannot be written"}, 503)
         return JSONResponse({"status": "ok"})

@@ -2,12 +2,12 @@
 
 import asyncpg
 
-from app.control.audit_writer import AuditWriter
-from app.control.database import Control
-from app.control.feed import Feed
 from app.core.errors import ControlUnavailable
 from app.core.log import log
 from app.server import telemetry
+from app.store.audit_writer import AuditWriter
+from app.store.control import Control
+from app.store.feed import Feed
 
 # What a call needs besides the audit log: looking its token up, and spending from its rate.
 _PROBE = "update rate_bucket set calls = calls where false and exists (select from token, member, tenant)"

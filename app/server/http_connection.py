@@ -9,8 +9,8 @@ import orjson
 from mcp_types import INVALID_REQUEST
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from app.aio.paced_input import PacedInput
 from app.core.errors import ProtocolError
-from app.core.paced_input import PacedInput
 from app.transport import jsonrpc
 
 MAX_HEAD_BYTES = 65_536

@@ -6,26 +6,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from uuid import uuid4
 
+from app.aio.background import every, finish_detached
 from app.core.audit import AuditRecord
-from app.core.background import every, finish_detached
 from app.core.change import Entry
 from app.core.events import Events
-from app.core.keyring import Keyring
 from app.core.log import configure_logging, log
 from app.core.model import Caller, Scope
 from app.core.settings import LocalSettings
+from app.crypto.keyring import Keyring
+from app.features.packs.feature import PackFeature
+from app.features.packs.file import PackFile
+from app.features.packs.validation import validate_pack
+from app.features.sql.feature import SqlFeature
 from app.gateway.confirmation import Confirmations
-from app.gateway.menu import Menus
 from app.gateway.notices import Notices
 from app.gateway.pipeline import Pipeline
+from app.gateway.registry import Registries
 from app.gateway.summaries import Summaries
-from app.packs.feature import PackFeature
-from app.packs.file import PackFile
-from app.packs.trial import try_pack
+from app.postgres.driver.pools import Pools
+from app.postgres.source import Sources
 from app.server.local_tenant import local_tenant
-from app.sql.feature import SqlFeature
-from app.tenantdb.pools import Pools
-from app.tenantdb.source import Sources
 from app.transport.stdio import StdioTransport
 
 _MAX_STREAMS = 16
@@ -66,20 +66,20 @@ async def serve_stdio(settings: LocalSettings, pack_files: Sequence[str] = ()) -
     tenant = local_tenant(settings)
     configure_logging("info")
     for name in pack_files:
-        trial = await try_pack(PackFile.open(name), tenant)
-        tenant = replace(tenant, packs=(*tenant.packs, trial.pack.stored()))
-        for note in trial.notes:
+        validation = await validate_pack(PackFile.open(name), tenant)
+        tenant = replace(tenant, packs=(*tenant.packs, validation.pack.stored()))
+        for note in validation.notes:
             log.info(note)
     scopes = {Scope.DB_READ, Scope.PACKS, *([Scope.DB_WRITE] if settings.dangerously_allow_write_ops else [])}
     caller = Caller(tenant, getpass.getuser(), uuid4(), frozenset(scopes), "stdio")
 
     events, pools = Events(), Pools(2 * tenant.limits.connections)
     sources = Sources(pools)
-    menus = Menus([SqlFeature(sources), PackFeature(sources)], events)
+    registries = Registries([SqlFeature(sources), PackFeature(sources)], events)
     keyring = Keyring([secrets.token_hex()])
     pipeline = Pipeline(
-        menus=menus,
-        notices=Notices(menus, events, _MAX_STREAMS),
+        registries=registries,
+        notices=Notices(registries, events, _MAX_STREAMS),
         keyring=keyring,
         limiter=_Unlimited(),
         confirmations=Confirmations(keyring, _MemoryLedger()),

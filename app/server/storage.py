@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from app.control import secrets
-from app.control.database import POOL_SIZE, Control
-from app.control.migrate import migrate
 from app.core.dsn import parse_dsn
 from app.core.errors import Failure, invalid
-from app.core.keyring import Keyring
 from app.core.settings import Settings
+from app.crypto.keyring import Keyring
+from app.store import secrets
+from app.store.control import POOL_SIZE, Control
+from app.store.migrate import migrate
 
 # The most that one gateway process opens: a pool each for calls, tasks and the console, and two of its own.
 CONTROL_CONNECTIONS = 3 * POOL_SIZE + 2

@@ -2,11 +2,11 @@
 
 from starlette.requests import Request
 
-from app.control.database import Control
 from app.core.call import new_request_id
 from app.core.errors import Unauthenticated
 from app.core.settings import Settings
 from app.identity.issuer import Issuer
+from app.store.control import Control
 from app.transport.endpoint import Endpoint
 from app.web.sessions import Sessions
 from app.web.site import Site

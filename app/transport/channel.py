@@ -10,13 +10,13 @@ from typing import TypeVar
 from mcp_types import INTERNAL_ERROR
 
 from app.core import sdk
-from app.core.call import Choices, Client, Question
+from app.core.call import Client, Question, SessionOptions
 from app.core.codec import Json
 from app.core.errors import ProtocolError
 from app.core.model import Caller
 from app.transport import jsonrpc, session_ids
 from app.transport.exchange import ClientGone, Exchange
-from app.transport.switchboard import Switchboard
+from app.transport.open_requests import OpenRequests
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class HttpChannel:
         exchange: Exchange,
         caller: Caller,
         client: Client,
-        switchboard: Switchboard,
+        open_requests: OpenRequests,
         authenticate: Callable[[str | None], Awaitable[Caller]],
         draining: asyncio.Event,
     ) -> None:
@@ -49,13 +49,13 @@ class HttpChannel:
         self._exchange = exchange
         self._caller = caller
         self._client = client
-        self._switchboard = switchboard
-        self._session = switchboard.session_of(caller, client)
+        self._open_requests = open_requests
+        self._session = open_requests.session_of(caller, client)
         self._authenticate = authenticate
         self._draining = draining
         self._watcher: asyncio.Task[None] | None = None
         self._interruption: Exception | None = None
-        self._patience: asyncio.Timeout | None = None
+        self._timeout: asyncio.Timeout | None = None
         self._cut_off_at = math.inf
 
     @property
@@ -73,24 +73,24 @@ class HttpChannel:
         question_id = session_ids.new_question(self._caller.member_id)
         send = partial(self._exchange.push, jsonrpc.request(*question, question_id))
         try:
-            async with asyncio.timeout(None) as self._patience:
-                return await self._switchboard.ask(self._caller, question_id, send)
+            async with asyncio.timeout(None) as self._timeout:
+                return await self._open_requests.ask(self._caller, question_id, send)
         except (asyncio.CancelledError, TimeoutError):
             # So that the client closes its dialog. After an interruption it may no longer be reading.
             if not self._interruption:
                 await self.notify("notifications/cancelled", {"requestId": question_id})
             raise
         finally:
-            self._patience = None
+            self._timeout = None
 
-    async def choices(self) -> Choices:
-        return await self._switchboard.store.choices(self._caller, self._session)
+    async def options(self) -> SessionOptions:
+        return await self._open_requests.store.options(self._caller, self._session)
 
     async def set_log_level(self, level: str) -> None:
-        await self._switchboard.store.set_log_level(self._caller, self._session, level)
+        await self._open_requests.store.set_log_level(self._caller, self._session, level)
 
     async def set_subscribed(self, uri: str, *, subscribed: bool) -> None:
-        await self._switchboard.store.set_subscribed(self._caller, self._session, uri, subscribed=subscribed)
+        await self._open_requests.store.set_subscribed(self._caller, self._session, uri, subscribed=subscribed)
 
     async def current_caller(self) -> Caller:
         return await self._authenticate(self._exchange.headers.get("authorization"))
@@ -98,7 +98,9 @@ class HttpChannel:
     async def supervise(self, request_id: object, work: Awaitable[T]) -> T:
         """Run `work` until it ends, is cancelled, loses its client or loses its credential."""
         task = self._task = asyncio.current_task()
-        self._switchboard.running[self._cancel] = self._switchboard.request_key(self._caller, self._client, request_id)
+        self._open_requests.running[self._cancel] = self._open_requests.request_key(
+            self._caller, self._client, request_id
+        )
         timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._start_watching)
         try:
             return await work
@@ -111,7 +113,7 @@ class HttpChannel:
             raise self._interruption from None
         finally:
             timer.cancel()
-            del self._switchboard.running[self._cancel]
+            del self._open_requests.running[self._cancel]
             if self._watcher:
                 self._watcher.cancel()
 
@@ -148,8 +150,8 @@ class HttpChannel:
         if time.monotonic() >= self._cut_off_at:
             text = "The gateway is shutting down, and stopped this call. Check any change before you repeat it."
             raise ProtocolError(INTERNAL_ERROR, text, status=503)
-        if self._patience and self._patience.when() is None:
-            self._patience.reschedule(asyncio.get_running_loop().time() + LAST_ANSWER_SECONDS)
+        if self._timeout and self._timeout.when() is None:
+            self._timeout.reschedule(asyncio.get_running_loop().time() + LAST_ANSWER_SECONDS)
 
     async def _keep_alive(self) -> None:
         exchange = self._exchange

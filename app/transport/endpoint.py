@@ -8,8 +8,8 @@ import orjson
 from mcp_types import INTERNAL_ERROR, INVALID_REQUEST
 from starlette.types import Receive, Scope, Send
 
+from app.aio.budget import Claim, RequestClaim, sender
 from app.core import sdk
-from app.core.budget import Claim, RequestClaim, sender
 from app.core.call import Call, Client
 from app.core.codec import Json
 from app.core.errors import Code, ControlUnavailable, Failure, InsufficientScope, ProtocolError, Unauthenticated
@@ -21,9 +21,9 @@ from app.transport import jsonrpc, session_ids
 from app.transport.challenges import Challenges
 from app.transport.channel import HttpChannel
 from app.transport.exchange import ClientGone, Exchange
+from app.transport.open_requests import OpenRequests
 from app.transport.origins import Origins
 from app.transport.refusals import Refusals
-from app.transport.switchboard import Switchboard
 
 MAX_BATCH = 50
 _RETRY_SECONDS = 2
@@ -40,7 +40,7 @@ class Endpoint:
     origins: Origins
     challenges: Challenges
     refusals: Refusals
-    switchboard: Switchboard
+    open_requests: OpenRequests
     draining: asyncio.Event
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -156,11 +156,11 @@ class Endpoint:
 
     async def _pass_on(self, caller: Caller, client: Client, message: Json) -> Any:
         if "method" not in message:
-            await self.switchboard.answer(caller, message)
+            await self.open_requests.answer(caller, message)
         elif message["method"] == "notifications/cancelled":
             request_id = jsonrpc.id_of({"id": message["params"].get("requestId")})
             if request_id is not None:
-                await self.switchboard.cancel(caller, client, request_id)
+                await self.open_requests.cancel(caller, client, request_id)
 
     async def _batch(
         self, exchange: Exchange, caller: Caller, client: Client, messages: list[Any]
@@ -194,7 +194,7 @@ class Endpoint:
             raise
 
     def _channel(self, exchange: Exchange, caller: Caller, client: Client) -> HttpChannel:
-        return HttpChannel(exchange, caller, client, self.switchboard, self.authenticator.authenticate, self.draining)
+        return HttpChannel(exchange, caller, client, self.open_requests, self.authenticator.authenticate, self.draining)
 
     def _address(self, exchange: Exchange) -> str:
         return self.origins.client_address(exchange.peer, exchange.headers)

@@ -2,12 +2,11 @@
 
 import asyncio
 import time
-from itertools import chain
 
 import orjson
 from starlette.types import Receive, Scope, Send
 
-from app.core.budget import Claim, charge
+from app.aio.budget import Claim, charge
 from app.core.call import new_request_id
 from app.core.codec import SMALL_BYTES
 from app.core.errors import ProtocolError
@@ -101,14 +100,10 @@ class Exchange:
 
 def read_headers(scope: Scope) -> dict[str, str]:
     """A repeated header is joined with commas, so a doubled credential or routing header matches nothing."""
-    # No header holds a line break, so they can all be decoded at once.
-    parts = iter(b"\n".join(chain.from_iterable(scope["headers"])).decode("latin-1").split("\n"))
-    headers = dict(zip(parts, parts, strict=False))
-    if len(headers) < len(scope["headers"]):
-        headers.clear()
-        for raw_name, raw_value in scope["headers"]:
-            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
-            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers
 
 

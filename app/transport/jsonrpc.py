@@ -6,10 +6,10 @@ from typing import Any
 from mcp_types import INVALID_REQUEST, PARSE_ERROR, PROTOCOL_VERSION_META_KEY
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
+from app.aio.budget import Claim, loads_claimed
 from app.core import sdk
-from app.core.budget import Claim
 from app.core.call import Client, answerable
-from app.core.codec import Json, loads, loads_claimed
+from app.core.codec import Json, loads
 from app.core.errors import ProtocolError
 from app.gateway.methods import negotiate
 

@@ -15,7 +15,7 @@ from mcp_types import INVALID_REQUEST
 
 from app.core.call import Client
 from app.core.errors import ProtocolError
-from app.core.keyring import from_base64, to_base64
+from app.crypto.keyring import from_base64, to_base64
 
 
 def issue(member_id: UUID, client: Client) -> str:

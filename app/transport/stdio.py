@@ -7,7 +7,7 @@ from itertools import count
 
 import orjson
 
-from app.core.call import Call, Choices, Client, Question
+from app.core.call import Call, Client, Question, SessionOptions
 from app.core.codec import Json
 from app.core.errors import ProtocolError
 from app.core.model import Caller
@@ -25,7 +25,7 @@ class StdioTransport:
         self._pipeline = pipeline
         self._caller = caller
         self._client = Client(jsonrpc.OLDEST_VERSION, None, {})
-        self._choices = Choices()
+        self._options = SessionOptions()
         self._running: dict[asyncio.Task[None], Json] = {}
         self._questions: dict[object, asyncio.Future[Json | None]] = {}
         self._question_numbers = count(1)
@@ -73,11 +73,11 @@ class StdioTransport:
         finally:
             del self._questions[question_id]
 
-    async def choices(self) -> Choices:
-        return self._choices
+    async def options(self) -> SessionOptions:
+        return self._options
 
     async def set_log_level(self, level: str) -> None:
-        self._choices = Choices(level)
+        self._options = SessionOptions(level)
 
     async def set_subscribed(self, uri: str, *, subscribed: bool) -> None:
         """Only tasks announce updates, and there are none over stdio."""

@@ -10,7 +10,7 @@ from starlette.datastructures import URL, QueryParams
 
 from app.core.codec import dumps
 from app.core.errors import Code, Failure, invalid
-from app.core.keyring import BrokenSeal, to_base64
+from app.crypto.keyring import BrokenSeal, to_base64
 from app.identity.fetching import FetchFailed
 from app.identity.issuer import Issuer
 from app.identity.person import Person

@@ -9,7 +9,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Te
 from starlette.responses import HTMLResponse, RedirectResponse
 from starlette.types import Receive, Scope, Send
 
-from app.core.budget import offload
+from app.aio.budget import offload
 
 STATIC = Path(__file__).parent / "static"
 

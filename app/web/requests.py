@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
 
-from app.core.budget import Claim, offload
+from app.aio.budget import Claim, offload
 from app.core.codec import LARGE_BYTES, SMALL_BYTES, loads
 from app.core.errors import Code, Failure, invalid
 

@@ -14,13 +14,13 @@ from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import Response
 
-from app.control import tokens
-from app.control.database import Control
 from app.core.codec import dumps
 from app.core.errors import Code, Failure, Unauthenticated
 from app.core.model import Caller
 from app.identity.authenticator import Authenticator
 from app.identity.person import Person
+from app.store import tokens
+from app.store.control import Control
 from app.web.requests import MAX_FORM_BYTES, read_form
 
 Kind = Literal["token", "person", "operator"]
@@ -64,7 +64,7 @@ class Sessions:
         caller, person = None, Person(*orjson.loads(row["person"])) if row["person"] else None
         with suppress(Unauthenticated):
             if row["token_digest"]:
-                caller = (await self._authenticator.standing(row["token_digest"])).admitted()
+                caller = (await self._authenticator.status(row["token_digest"])).admitted()
             elif person and row["member_id"]:
                 caller = (await self._authenticator.member(row["member_id"], f"sso:{person.subject}"[:200])).admitted()
         return Visitor(cookie, caller, person, row["kind"] == "operator")
@@ -85,7 +85,11 @@ class Sessions:
         await self._control.fetch(
             """insert into browser_session (digest, kind, token_digest, person, expires_at)
                values ($1, $2, $3, $4, now() + $5)""",
-            *(tokens.digest(visitor.cookie), kind, token and tokens.digest(token), person and dumps([*person]), LIFE),
+            tokens.digest(visitor.cookie),
+            kind,
+            token and tokens.digest(token),
+            person and dumps([*person]),
+            LIFE,
         )
         self.remember(response, visitor)
         return visitor

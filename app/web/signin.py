@@ -7,10 +7,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from app.control import operator_links
 from app.core.errors import Code, Failure, Unauthenticated, not_found
 from app.identity import bearer, memberships
 from app.identity.memberships import Membership
+from app.store import operator_links
 from app.web.oidc import CALLBACK_PATH, SingleSignOn
 from app.web.pages import pages, redirect
 from app.web.sessions import Visitor
@@ -66,7 +66,7 @@ async def _finish_sso(request: Request) -> Response:
     site = site_of(request)
     visitor = await site.sessions.visitor(request)
     sso = SingleSignOn(site, site.base_url(request), visitor.cookie)
-    async with site.provider_turns.take(site.network(request)):
+    async with site.provider_semaphore.take(site.network(request)):
         person, next_path = await sso.finish(request.query_params)
     found = await memberships.find(site.control, person)
     is_choice = len(found) > 1 or any(each.is_invitation for each in found)

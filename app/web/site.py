@@ -6,13 +6,13 @@ from ipaddress import IPv6Address, IPv6Network
 
 from starlette.requests import Request
 
-from app.control.database import POOL_SIZE, Control
-from app.control.rationed import Rationed
+from app.aio.fair_semaphore import FairSemaphore
 from app.core.errors import Unauthenticated
 from app.core.settings import Settings
-from app.core.turns import Turns
 from app.identity.authenticator import Authenticator
 from app.identity.issuer import Issuer
+from app.store.control import POOL_SIZE, Control
+from app.store.throttled_store import ThrottledStore
 from app.web.sessions import Sessions
 
 
@@ -27,9 +27,9 @@ class Site:
     base_url: Callable[[Request], str]
     address: Callable[[Request], str]
     record_refusal: Callable[[Request, Unauthenticated], Awaitable[object]]
-    control_turns: Turns = field(default_factory=lambda: Turns(total=POOL_SIZE // 2, each=2))
-    provider_turns: Turns = field(default_factory=lambda: Turns(total=16, each=4))
-    document_turns: Turns = field(default_factory=lambda: Turns(total=3, each=1))
+    control_semaphore: FairSemaphore = field(default_factory=lambda: FairSemaphore(total=POOL_SIZE // 2, each=2))
+    provider_semaphore: FairSemaphore = field(default_factory=lambda: FairSemaphore(total=16, each=4))
+    document_semaphore: FairSemaphore = field(default_factory=lambda: FairSemaphore(total=3, each=1))
 
     def network(self, request: Request) -> str:
         """Who counts as one party. Whoever has an IPv6 address has the whole /64."""
@@ -42,5 +42,5 @@ class Site:
 
 def site_of(request: Request) -> Site:
     site: Site = request.app.state.site
-    control = Rationed(site.control, site.control_turns, site.network(request))
+    control = ThrottledStore(site.control, site.control_semaphore, site.network(request))
     return replace(site, control=control, sessions=site.sessions.through(control))

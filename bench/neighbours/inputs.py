@@ -12,12 +12,12 @@ import httpx2
 import orjson
 import yaml
 
-from app.control import tenants
-from app.core.budget import MAX_CONTAINERS
+from app.aio.budget import MAX_CONTAINERS
 from app.core.model import Database, Upstream
-from app.packs import store
-from app.packs.file import PackFile
-from app.upstreams import registry
+from app.features.packs import store
+from app.features.packs.file import PackFile
+from app.features.upstreams import attaching
+from app.store import tenants
 from bench.client import Request, tool
 from bench.neighbours.sender import encoded, write
 from bench.neighbours.stage import TENANT, Stage, is_ready
@@ -295,7 +295,7 @@ async def upstream_results(stage: Stage) -> AsyncIterator[None]:
     }
     server = await asyncio.start_server(upstream, "127.0.0.1", 0)
     url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/mcp"
-    await registry.add(stage.control, await tenants.get(stage.control, TENANT), Upstream("big", url))
+    await attaching.add(stage.control, await tenants.get(stage.control, TENANT), Upstream("big", url))
     yield
     await stage.sender.keep_posting(encoded(tool("big_all")), 10 * stage.scale, SECONDS)
     server.close()
@@ -308,7 +308,9 @@ async def audit_pages(stage: Stage) -> AsyncIterator[None]:
         """insert into audit (time, request_id, method, outcome, tenant_id, tenant, actor, arguments, duration_ms)
            select now(), n, 'tools/call', 'ok', id, name, 'agent', to_json(repeat('<', $2)), 0
            from tenant, generate_series(1, $3) n where name = $1""",
-        *(TENANT, MEGABYTE, 50 * stage.scale),
+        TENANT,
+        MEGABYTE,
+        50 * stage.scale,
     )
     async with httpx2.AsyncClient(base_url=f"http://127.0.0.1:{stage.sender.port}", timeout=90) as browser:
         [csrf] = set(re.findall(r'name="csrf" value="(\w+)"', (await browser.get("/signin")).text))

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import httpx2
 
-from app.control import databases, members, tenants, tokens
-from app.control.database import Control
 from app.core.model import Database
 from app.core.settings import Settings
+from app.postgres.provision import registration
 from app.server.storage import ready_control
-from app.tenantdb import registration
+from app.store import databases, members, tenants, tokens
+from app.store.control import Control
 from bench.client import http
 from bench.neighbours.sender import Sender
 from bench.postgres import Postgres

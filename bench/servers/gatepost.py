@@ -9,12 +9,12 @@ from pathlib import Path
 
 import yaml
 
-from app.control import tenants, tokens
 from app.core.codec import Json
 from app.core.model import Database
 from app.core.settings import Settings
+from app.postgres.provision import registration
 from app.server.storage import ready_control
-from app.tenantdb import registration
+from app.store import tenants, tokens
 from bench.client import Request, tool
 from bench.postgres import CONTROL, DATA, PEER_LOGIN
 from bench.process import run

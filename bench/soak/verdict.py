@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import psutil
 
+from app.postgres.driver.pools import IDLE_SECONDS
 from app.server.storage import CONTROL_CONNECTIONS
-from app.tenantdb.pools import IDLE_SECONDS
 from bench.postgres import CONTROL
 from bench.soak.ledger import TENANTS, Ledger
 from bench.soak.stage import NOISY, Stage

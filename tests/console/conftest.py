@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.control import operator_links, tokens
+from app.store import operator_links, tokens
 from tests.support.tools import run
 from tests.support.web import Visitor
 from tests.support.writable import writable_tenant

@@ -3,10 +3,10 @@
 import re
 from datetime import timedelta
 
+from app.console.console_request import ConsoleRoute
 from app.console.routes import routes
-from app.console.visit import ConsoleRoute
-from app.control import tokens
 from app.core.model import Scope
+from app.store import tokens
 from tests.console.conftest import MARKUP, busy_tenant
 from tests.support.client import Caller, message
 from tests.support.tools import eventually, run

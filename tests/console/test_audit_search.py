@@ -3,7 +3,7 @@ from itertools import product
 
 import pytest
 
-from app.control import audit
+from app.store import audit
 from tests.support.tools import run
 
 
@@ -38,7 +38,7 @@ def test_every_filter_finds_each_match_once_and_stops_only_at_its_own_tenants_re
         assert ([each["id"] for each in whole.records], whole.rest) == (expected[::-1], None)
         paged, before = [], None
         while True:
-            found, before = await audit.newest(tenant.control, only, 3, before, patience=0)
+            found, before = await audit.newest(tenant.control, only, 3, before, timeout=0)
             paged += [each["id"] for each in found]
             if not before:
                 break
@@ -52,6 +52,6 @@ def test_every_filter_finds_each_match_once_and_stops_only_at_its_own_tenants_re
 
 def test_a_search_that_runs_out_of_patience_says_where_to_go_on(log):
     tenant, _ = log
-    found = run(audit.newest(tenant.control, audit.Filter(tenant.name, tenant.id, "actor1", "tool2"), 50, patience=0))
+    found = run(audit.newest(tenant.control, audit.Filter(tenant.name, tenant.id, "actor1", "tool2"), 50, timeout=0))
     assert not found.records
     assert found.rest

@@ -4,9 +4,9 @@ import re
 import pytest
 
 from app.console import tool_form
-from app.control import upstreams
 from app.core.codec import dumps
 from app.core.model import Upstream
+from app.store import upstreams
 from tests.support.tools import eventually, free_port, run
 from tests.support.web import Visitor
 

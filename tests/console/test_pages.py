@@ -3,7 +3,7 @@ import html
 import io
 import re
 
-from app.control import usage
+from app.store import usage
 from tests.support.client import Caller, message
 from tests.support.packs import ORDERS_SQL
 from tests.support.tools import eventually, free_port, run

@@ -6,8 +6,8 @@ import asyncpg
 import httpx2
 import pytest
 
-from app.control import database
 from app.core.model import Scope
+from app.store import control
 from tests.support.client import message
 from tests.support.tools import eventually, run
 
@@ -129,12 +129,12 @@ def test_kill_9_loses_no_record_of_an_answered_call(own_deployment):
 
 
 def test_a_connection_that_sat_idle_is_not_trusted_with_records(deployment, monkeypatch):
-    own = database.OwnConnection(deployment.control)
+    own = control.OwnConnection(deployment.control)
 
     async def backends():
         try:
             pids = [await own.value("select pg_backend_pid()") for _ in range(2)]
-            monkeypatch.setattr(database, "IDLE_SECONDS", 0)
+            monkeypatch.setattr(control, "IDLE_SECONDS", 0)
             return [*pids, await own.value("select pg_backend_pid()")]
         finally:
             own.hang_up()

@@ -1,7 +1,7 @@
 import struct
 
-from app.control.feed import Feed
 from app.core.events import Events
+from app.store.feed import Feed
 from tests.support.tools import run
 
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from app.control import members, tenants, tokens
+from app.store import members, tenants, tokens
 from tests.support.client import http
 from tests.support.tools import eventually, run
 

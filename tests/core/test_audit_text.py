@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from app.core.audit import MAX_ARGUMENT_CHARS, MAX_LABEL_CHARS, label, stored_arguments
 from app.core.codec import loads
-from app.core.keyring import Keyring
+from app.crypto.keyring import Keyring
 from tests.support.strategies import json_values
 
 TOKEN = "gp_" + "S" * 43

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from app.core.keyring import BrokenSeal, Keyring, from_base64, to_base64
+from app.crypto.keyring import BrokenSeal, Keyring, from_base64, to_base64
 
 OLD, NEW = "o" * 32, "n" * 32
 keyring = Keyring([OLD])

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from app.control import tokens
 from app.core.model import Database
+from app.store import tokens
 from tests.support import gate
 from tests.support.client import http, message
 from tests.support.deployment import Deployment

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from app.control import tokens
+from app.store import tokens
 from tests.support.client import http, message
 from tests.support.deployment import Deployment
 from tests.support.tools import eventually, run

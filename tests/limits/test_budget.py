@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.core import budget
-from app.core.budget import PARTY_BYTES, PROCESS_BYTES, Claim, offload, sender
+from app.aio import budget
+from app.aio.budget import PARTY_BYTES, PROCESS_BYTES, Claim, offload, sender
 from app.core.errors import Failure
 
 SIZES = st.sampled_from([0, 1000, 900_000, 5_000_000, 30_000_000])

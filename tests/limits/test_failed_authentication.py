@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.control import tokens
+from app.store import tokens
 from app.transport.refusals import FAILURES_PER_ADDRESS
 from tests.support.client import Caller, message
 from tests.support.deployment import Deployment

@@ -8,8 +8,8 @@ import asyncpg
 import httpx2
 import pytest
 
-from app.control.database import POOL_SIZE
-from app.tenantdb.pools import MAX_WAITING
+from app.postgres.driver.pools import MAX_WAITING
+from app.store.control import POOL_SIZE
 from tests.support import gate
 from tests.support.client import message
 from tests.support.deployment import Deployment

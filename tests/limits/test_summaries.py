@@ -2,8 +2,8 @@
 
 import pytest
 
-from app.control import members, tenants, tokens
 from app.gateway.pipeline import BYTES_A_CALL
+from app.store import members, tenants, tokens
 from tests.support.client import message
 from tests.support.packs import add_pack
 from tests.support.tools import eventually, run

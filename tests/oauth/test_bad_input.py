@@ -11,10 +11,10 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import asyncpg
 import pytest
 
-from app.control import groups, tokens
-from app.control.database import POOL_SIZE
+from app.aio.fair_semaphore import FairSemaphore
 from app.core.errors import Failure
-from app.core.turns import Turns
+from app.store import groups, tokens
+from app.store.control import POOL_SIZE
 from app.transport.refusals import FAILURES_PER_ADDRESS
 from tests.oauth.flow import CALLBACK, Flow, register
 from tests.support.client import Caller, http, message
@@ -166,7 +166,7 @@ def test_strangers_cannot_take_the_control_pool(oauth, flow):
 
 
 async def test_a_wait_for_a_turn_ends_and_gives_its_place_back():
-    shared = Turns(total=1, each=1, patience=0.01)
+    shared = FairSemaphore(total=1, each=1, timeout=0.01)
     async with shared.take("first"):
         with pytest.raises(Failure, match="Too many"):
             await shared.take("second").__aenter__()

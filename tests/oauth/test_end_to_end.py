@@ -11,7 +11,7 @@ from mcp.client.auth import AuthorizationCodeResult, OAuthClientProvider
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.auth import OAuthClientMetadata
 
-from app.control import members, tokens
+from app.store import members, tokens
 from tests.oauth.flow import register
 from tests.support.client import Caller, http, message
 from tests.support.tools import TOOLS, eventually, free_port, require, run, tool_path

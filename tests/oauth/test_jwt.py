@@ -6,14 +6,14 @@ from uuid import uuid4
 import jwt
 import pytest
 
-from app.control import groups, members
 from app.core import model
 from app.core.errors import Unauthenticated
 from app.core.events import Event, Events
 from app.core.settings import Settings
 from app.identity import issuer as issuer_module
 from app.identity.cache import Cache
-from app.identity.standing import Standing
+from app.identity.credential_status import CredentialStatus
+from app.store import groups, members
 from bench.issuer import AUDIENCE, FakeIssuer
 from tests.support.client import Caller, http, message
 from tests.support.tools import eventually, run
@@ -188,7 +188,7 @@ def test_a_jwt_that_was_cached_for_two_tenants_does_not_stop_either_being_forgot
     events = Events()
     cache = Cache(None, SimpleNamespace(is_current=True, on_gap=[]), events)
     first, second = (
-        Standing(model.Caller(model.Tenant(uuid4(), n), "a", uuid4(), frozenset(), ""), None) for n in "ab"
+        CredentialStatus(model.Caller(model.Tenant(uuid4(), n), "a", uuid4(), frozenset(), ""), None) for n in "ab"
     )
     for digest, standing in ((b"jwt", first), (b"jwt", second), (b"token", second)):
         cache.keep(digest, standing, cache.version)

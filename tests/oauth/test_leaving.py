@@ -7,14 +7,14 @@ from datetime import timedelta
 import pytest
 from starlette.responses import Response
 
-from app.control import groups, members, tokens
-from app.control.feed import Feed
 from app.core.errors import Failure
 from app.core.events import Events
 from app.core.model import Scope
 from app.identity import memberships
 from app.identity.authenticator import Authenticator
 from app.identity.person import Person
+from app.store import groups, members, tokens
+from app.store.feed import Feed
 from app.web import sessions
 from tests.oauth.flow import Flow
 from tests.support.client import Caller, http

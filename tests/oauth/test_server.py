@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from app.control import tokens
 from app.core.model import Scope
 from app.oauth import clients
+from app.store import tokens
 from tests.oauth.flow import Flow, register
 from tests.support.client import Caller, http, message
 from tests.support.tools import eventually, run

@@ -3,7 +3,7 @@ from datetime import timedelta
 import asyncpg
 import pytest
 
-from app.control import audit_partitions
+from app.store import audit_partitions
 from tests.support.tools import run
 
 PARTITIONS = "select inhrelid::regclass::text from pg_inherits where inhparent = 'audit'::regclass order by 1"

@@ -5,8 +5,8 @@ import re
 import shutil
 import subprocess
 
-from app.control import tokens
 from app.server.private_postgres import find_binaries
+from app.store import tokens
 from tests.support.client import Caller
 from tests.support.tools import ROOT, run
 

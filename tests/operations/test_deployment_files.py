@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from app.control.database import POOL_SIZE
 from app.server.run import SHUTDOWN_SECONDS
 from app.server.storage import CONTROL_CONNECTIONS
+from app.store.control import POOL_SIZE
 from tests.support.tools import ROOT, require
 
 CHART = ROOT / "deploy/helm/gatepost"

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.core.errors import Failure
-from app.packs.definition import Pack
-from app.packs.file import SHIPPED, PackFile
-from app.packs.templates import TextTemplate
+from app.features.packs.definition import Pack
+from app.features.packs.file import SHIPPED, PackFile
+from app.features.packs.templates import TextTemplate
 from tests.support.tools import ROOT
 
 GOOD = """\

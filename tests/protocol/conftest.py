@@ -1,6 +1,6 @@
 import pytest
 
-from app.control import tokens
+from app.store import tokens
 from tests.protocol.server import COMMAND
 from tests.support.deployment import Deployment
 from tests.support.nginx import nginx

@@ -10,7 +10,7 @@ from mcp_types import MISSING_REQUIRED_CLIENT_CAPABILITY
 
 from app.core.call import Question
 from app.core.errors import ProtocolError, invalid
-from app.core.offer import READ_ONLY, Prompt, Resource, Tool, json_result, text_contents, text_result
+from app.core.feature import READ_ONLY, Prompt, Resource, Tool, json_result, text_contents, text_result
 from app.core.parameters import Parameter
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="

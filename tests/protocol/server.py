@@ -4,14 +4,14 @@ import os
 import sys
 from functools import partial
 
-from app.control.feed import broadcast
 from app.core import call as call_module
 from app.core.events import Event
-from app.core.offer import text_result
+from app.core.feature import text_result
 from app.core.settings import Settings
 from app.server import run
 from app.server.application import Gatepost
 from app.server.listening import listen
+from app.store.feed import broadcast
 from app.transport import channel
 from tests.protocol import fixtures
 

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from app.control import members, tokens
 from app.core.model import Database
+from app.store import members, tokens
 from tests.support.streams import Peer
 from tests.support.tools import run
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.control import tokens
+from app.store import tokens
 from tests.support import gate
 from tests.support.gate import Gate
 from tests.support.streams import MODERN, Peer, cancellation, tool_result

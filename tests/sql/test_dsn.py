@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from app.core.dsn import Dsn, parse_dsn
 from app.core.errors import Failure
-from app.tenantdb.inspection import tls_warnings
+from app.postgres.provision.inspection import tls_warnings
 
 PLAIN = Dsn("db.example.com", 5432, "app", "shop", "pw")
 URL = "postgresql://app:pw@db.example.com/shop"

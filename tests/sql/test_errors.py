@@ -4,8 +4,8 @@ import pytest
 
 from app.core.errors import Failure
 from app.core.model import Database
-from app.tenantdb.guard import check_read
-from app.tenantdb.write_guard import check_write
+from app.postgres.guard.read_guard import check_read
+from app.postgres.guard.write_guard import check_write
 from tests.support.packs import add_pack
 
 

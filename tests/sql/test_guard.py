@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.core.errors import Failure
-from app.tenantdb.guard import check_read
-from app.tenantdb.write_guard import check_write
+from app.postgres.guard.read_guard import check_read
+from app.postgres.guard.write_guard import check_write
 from tests.support.tools import eventually
 
 SCHEMA = """

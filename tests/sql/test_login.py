@@ -13,7 +13,7 @@ import pytest
 from app.core.dsn import parse_dsn
 from app.core.errors import Failure
 from app.core.model import Database
-from app.tenantdb.session import Session
+from app.postgres.provision.session import Session
 from tests.support.postgres import PASSWORD, Cluster, self_signed, unprivileged_folder
 from tests.support.tools import run
 

@@ -4,7 +4,7 @@ import pytest
 
 from app.core.errors import Failure
 from app.core.model import Database
-from app.tenantdb import registration
+from app.postgres.provision import registration
 from tests.support.tools import run
 
 NEIGHBOURS = """

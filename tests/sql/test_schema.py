@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from app.sql import describe
-from app.tenantdb import catalog
-from app.tenantdb.pools import Pools
-from app.tenantdb.source import Sources
-from app.tenantdb.wire import Keep
+from app.features.sql import describe
+from app.postgres.catalog import loader
+from app.postgres.driver.pools import Pools
+from app.postgres.driver.wire import ResultLimit
+from app.postgres.source import Sources
 from tests.support.samples import sample_tenant
 from tests.support.tools import eventually, run
 
@@ -177,7 +177,7 @@ def test_an_enum_is_spelled_out_once_and_not_without_end(deployment):
 
 def test_tables_past_the_limit_are_still_found_by_name(deployment, monkeypatch):
     tenant = deployment.tenant("".join(f"create table t{n} (id int);" for n in range(5))).snapshot()
-    monkeypatch.setattr(catalog, "_KEPT_TABLES", Keep(2, 10**6))
+    monkeypatch.setattr(loader, "_TABLE_LIMIT", ResultLimit(2, 10**6))
 
     async def describe_both():
         sources = Sources(Pools(2))

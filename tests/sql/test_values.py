@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.tenantdb import wire
-from app.tenantdb.source import Sources
-from app.tenantdb.values import decode_rows, decoders_for
+from app.postgres.driver import wire
+from app.postgres.driver.values import decode_rows, decoders_for
+from app.postgres.source import Sources
 from tests.support.tools import run
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"))
@@ -80,7 +80,7 @@ def test_rows_are_the_same_however_the_network_splits_them(rows, chunk):
     data = b"".join(
         [message(b"T", b""), *(message(b"D", b"\0\2" + b"".join(map(cell, row))) for row in rows), message(b"Z", b"I")]
     )
-    reader = wire.read_reply(reply := wire.Reply(), wire.Keep(10, 10**6))
+    reader = wire.read_reply(reply := wire.Reply(), wire.ResultLimit(10, 10**6))
     next(reader)
     with pytest.raises(StopIteration):
         for at in range(0, len(data), chunk):
@@ -138,7 +138,7 @@ def test_more_parameters_than_postgresql_takes_are_refused(caller):
 @pytest.mark.parametrize("kind", [b"1", b"D", b"N"])
 def test_a_negative_message_length_does_not_hold_the_event_loop(kind):
     reply = wire.Reply()
-    reader = wire.read_reply(reply, wire.Keep(1, 100))
+    reader = wire.read_reply(reply, wire.ResultLimit(1, 100))
     next(reader)
     reader.send(kind + b"\xff\xff\xff\xff")
     assert (reply.rows, reply.status) == ([], None)

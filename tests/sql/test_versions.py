@@ -3,7 +3,7 @@
 import postgast
 import pytest
 
-from app.tenantdb.dialect import NEW_KEYWORDS
+from app.postgres.driver.dialect import NEW_KEYWORDS
 from tests.support.packs import add_pack
 from tests.support.writable import commit, writable_tenant
 

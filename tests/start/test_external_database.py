@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from app.control import databases
 from app.core.model import Database
+from app.store import databases
 from tests.support.tools import free_port, run
 
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import asyncpg
 import pytest
 
-from app.control.database import Control
-from app.control.migrate import MIGRATIONS, migrate
 from app.core.dsn import parse_dsn
 from app.core.errors import Failure
-from app.core.keyring import Keyring
+from app.crypto.keyring import Keyring
+from app.store.control import Control
+from app.store.migrate import MIGRATIONS, migrate
 
 NAMES = sorted(path.stem for path in MIGRATIONS.glob("*.sql"))
 

@@ -9,11 +9,11 @@ from contextlib import AsyncExitStack
 
 import httpx2
 
-from app.control import members, tenants, tokens
 from app.core.model import Database
 from app.core.settings import Settings
+from app.postgres.provision import registration
 from app.server.storage import ready_control
-from app.tenantdb import registration
+from app.store import members, tenants, tokens
 from tests.support.client import Caller, http
 from tests.support.tools import ROOT, eventually, free_port, run
 

@@ -1,7 +1,7 @@
 """Giving a tenant a pack."""
 
-from app.packs import store
-from app.packs.file import PackFile
+from app.features.packs import store
+from app.features.packs.file import PackFile
 from tests.support.tools import ROOT, eventually, run
 
 ORDERS_SQL = (ROOT / "app/server/demo/orders.sql").read_text()

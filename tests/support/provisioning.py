@@ -5,7 +5,7 @@ from dataclasses import replace
 import asyncpg
 
 from app.core.model import Database
-from app.tenantdb import registration
+from app.postgres.provision import registration
 from tests.support.tools import run
 
 

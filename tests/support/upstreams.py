@@ -5,7 +5,7 @@ import subprocess
 from contextlib import contextmanager
 
 from app.core.model import Upstream
-from app.upstreams import registry
+from app.features.upstreams import attaching
 from tests.support.tools import eventually, run
 
 
@@ -26,4 +26,4 @@ def listening(port, command, **options):
 
 
 def attach(tenant, url, name="up", **options):
-    return run(registry.add(tenant.control, tenant.snapshot(), Upstream(name, url, **options)))
+    return run(attaching.add(tenant.control, tenant.snapshot(), Upstream(name, url, **options)))

@@ -4,8 +4,8 @@ import random
 
 import uvloop
 
-from app.control import signing_keys
-from app.tasks import receipts
+from app.features.tasks import receipts
+from app.store import signing_keys
 from tests.support.client import message
 from tests.support.tools import run
 

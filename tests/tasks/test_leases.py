@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import asyncpg
 import pytest
 
-from app.core.offer import BUILT_IN_TOOLS
+from app.core.feature import BUILT_IN_TOOLS
 from tests.support.streams import Peer
 from tests.support.tools import eventually
 from tests.support.writable import commit

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, initialize, invariant, multiple, rule
 from hypothesis.stateful import run_state_machine_as_test as explore
 
-from app.control import signing_keys, tokens
 from app.core.errors import Failure
+from app.features.tasks import receipts
+from app.features.tasks.actions import perform
+from app.features.tasks.board import Board
 from app.identity.authenticator import authenticate_once
-from app.tasks import receipts
-from app.tasks.actions import perform
-from app.tasks.board import Board
+from app.store import signing_keys, tokens
 from tests.support.tools import run
 
 ACTORS = st.sampled_from("ab")

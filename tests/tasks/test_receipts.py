@@ -3,9 +3,9 @@ import json
 import jwt
 import pytest
 
-from app.control import signing_keys
-from app.core import signing
-from app.tasks import receipts
+from app.crypto import signing
+from app.features.tasks import receipts
+from app.store import signing_keys
 from tests.support.client import http
 from tests.support.tools import eventually, run
 from tests.tasks.steps import claim, create, finish

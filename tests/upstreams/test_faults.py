@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from app.core.errors import Failure
-from app.upstreams import remotes
+from app.features.upstreams import remotes
 from tests.support.client import message
 from tests.support.streams import MODERN, Peer, answer, tool_result
 from tests.support.tools import eventually

@@ -7,9 +7,9 @@ import jwt
 import pytest
 from mcp import types
 
-from app.control import upstreams
-from app.core import signing
 from app.core.model import Scope
+from app.crypto import signing
+from app.store import upstreams
 from tests.support.client import http
 from tests.support.tools import ROOT, eventually, free_port, run
 from tests.support.upstreams import attach, listening

@@ -11,11 +11,11 @@ import pytest
 from app.core.codec import dumps
 from app.core.errors import Failure
 from app.core.model import Upstream
-from app.gateway.menu import Menu
-from app.upstreams import catalog
-from app.upstreams.feature import UpstreamFeature
-from app.upstreams.link import Link
-from app.upstreams.results import passed_on
+from app.features.upstreams import catalog
+from app.features.upstreams.feature import UpstreamFeature
+from app.features.upstreams.link import Link
+from app.features.upstreams.results import passed_on
+from app.gateway.registry import Registry
 
 GONE = object()
 ODD = (GONE, None, True, 1, "", "{a", "{a,a}{+b}{+c}", "\0", [], [None], {}, {"a": None}, orjson.Fragment("1" * 30))
@@ -67,7 +67,7 @@ def test_damaged_lists_still_make_a_menu():
     for section, entry in ENTRIES.items():
         catalog._add(found, section, [*damaged(entry), entry], "up")
     tenant = SimpleNamespace(upstreams=[Upstream("up", "", catalog=dumps(found))])
-    menu = Menu(tenant, UpstreamFeature(None).offer(tenant))
+    menu = Registry(tenant, UpstreamFeature(None).offer(tenant))
     caller = SimpleNamespace(scopes=frozenset({"upstreams"}))
     assert all(menu.listing(caller, section) for section in ENTRIES)
     assert menu.resource(caller, "upstream://up/other://é ?#")[0].name == "up"

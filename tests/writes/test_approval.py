@@ -1,8 +1,8 @@
 import pytest
 
-from app.control import approvals
 from app.core.errors import Failure
 from app.identity.authenticator import authenticate_once
+from app.store import approvals
 from tests.support.tools import eventually, run
 from tests.support.writable import commit
 

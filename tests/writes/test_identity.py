@@ -1,7 +1,7 @@
 import pytest
 
 from app.core.model import Database
-from app.tenantdb import registration
+from app.postgres.provision import registration
 from tests.support.pgbouncer import pooled
 from tests.support.tools import eventually, run
 from tests.support.writable import commit

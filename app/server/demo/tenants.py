@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import asyncpg
 
-from app.control import members, tenants, tokens
-from app.control.database import Control
-from app.control.login import log_in
 from app.core.dsn import Dsn
 from app.core.errors import Code, Failure
 from app.core.model import Database, Role
-from app.packs import store
-from app.packs.file import PackFile
+from app.features.packs import store
+from app.features.packs.file import PackFile
+from app.postgres.provision import registration
 from app.server.demo import data
-from app.tenantdb import registration
+from app.store import members, tenants, tokens
+from app.store.control import Control
+from app.store.login import log_in
 
 ACTOR = "demo"
 TOKEN_LIFE = timedelta(days=7)

@@ -6,19 +6,19 @@ from contextlib import suppress
 
 import asyncpg
 
-from app.control import secrets, tenants
-from app.control.audit_writer import try_writing
-from app.control.database import QUERY_SECONDS, Control, connect_to_control
-from app.control.feed import processes_refusing_calls
-from app.control.login import DRIVER_ERRORS
-from app.control.migrate import pending
 from app.core.errors import ControlUnavailable, Failure
 from app.core.model import Database, Tenant
 from app.core.settings import Settings
 from app.core.text import counted
+from app.postgres.provision import registration
 from app.server.doctor.findings import Finding
 from app.server.storage import CONTROL_CONNECTIONS, open_control, with_storage
-from app.tenantdb import registration
+from app.store import secrets, tenants
+from app.store.audit_writer import try_writing
+from app.store.control import QUERY_SECONDS, Control, connect_to_control
+from app.store.feed import processes_refusing_calls
+from app.store.login import DRIVER_ERRORS
+from app.store.migrate import pending
 
 NOTIFY_SECONDS = 5
 _CONTROL = "control database"
@@ -57,9 +57,9 @@ async def check_storage(settings: Settings) -> AsyncIterator[Finding]:
         yield Finding("problem", _CONTROL, f"It could not be inspected: {error.args[0]}.", "See that server's log.")
     else:
         yield Finding("ok", _CONTROL, "It is migrated, and GATEPOST_SECRET_KEY opens its secrets.")
-        turns = asyncio.Semaphore(_DATABASES_AT_ONCE)
+        semaphore = asyncio.Semaphore(_DATABASES_AT_ONCE)
         by_name = sorted(everyone.values(), key=lambda tenant: tenant.name)
-        for check in [asyncio.create_task(_check_tenant(tenant, turns)) for tenant in by_name]:
+        for check in [asyncio.create_task(_check_tenant(tenant, semaphore)) for tenant in by_name]:
             for finding in await check:
                 yield finding
 
@@ -108,13 +108,13 @@ async def _delivers_notifications(control: Control) -> bool:
     return heard.is_set()
 
 
-async def _check_tenant(tenant: Tenant, turns: asyncio.Semaphore) -> list[Finding]:
+async def _check_tenant(tenant: Tenant, semaphore: asyncio.Semaphore) -> list[Finding]:
     if tenant.suspended:
         return [Finding("ok", tenant.name, "It is suspended, so its databases were not tried.")]
     if not tenant.databases:
         fix = f"Add one with `gatepost db add {tenant.name} NAME --url DSN`."
         return [Finding("warning", tenant.name, "It has no database.", fix)]
-    async with turns:
+    async with semaphore:
         return [finding for database in tenant.databases for finding in await _check_database(tenant, database)]
 
 

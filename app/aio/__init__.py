@@ -1,0 +1,1 @@
+"""Helpers for asyncio: background work, batches, and fair shares of the process."""

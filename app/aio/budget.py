@@ -1,0 +1,156 @@
+"""The process's memory and CPU, shared out among those who send it work.
+
+A party is a tenant, or an address that has not signed in. Work is charged to the party in `sender`.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any, Self, TypeVar, TypeVarTuple
+from weakref import WeakValueDictionary
+
+from app.core.codec import LARGE_BYTES, SMALL_BYTES, loads
+from app.core.errors import Code, Failure
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+PARTY_BYTES = 32_000_000
+PROCESS_BYTES = 64_000_000
+MAX_CONTAINERS = 120_000
+# What a party may hold however much the others do.
+_ASSURED_BYTES = 1_000_000
+_SEND_LESS = "Try again shortly, with fewer or smaller requests at once, and read each reply."
+_PAUSE_SECONDS = 0.002
+_CHARGED_BYTES = 20_000
+_ROOM_SECONDS, _ROOM_CHECKS = 5, 100
+
+sender: ContextVar[Hashable] = ContextVar("sender", default=None)
+
+_request: ContextVar["RequestClaim | None"] = ContextVar("request", default=None)
+_held: Counter[Hashable] = Counter()
+_worker = ThreadPoolExecutor(1, "gatepost-worker")
+_queues: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+_turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+
+class Claim:
+    """Memory that is held for the sender until the block ends."""
+
+    total = 0
+
+    def __init__(self, advice: str = _SEND_LESS) -> None:
+        self._party = sender.get()
+        self._size = 0
+        self._advice = advice
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._size:
+            self.resize(0)
+
+    def resize(self, size: int) -> None:
+        """Raises a Failure, and holds what it did before, if the sender has no room for that much.
+
+        There is always room for one claim by itself, whose size has a limit of its own.
+        """
+        growth = size - self._size
+        held = _held[self._party] + growth
+        fills_party = held > PARTY_BYTES and held - size > _ASSURED_BYTES
+        fills_process = Claim.total + growth > PROCESS_BYTES and min(held, Claim.total - self._size) > _ASSURED_BYTES
+        if growth > 0 and (fills_party or fills_process):
+            raise _no_room(self._advice)
+        self.add(growth)
+
+    def add(self, size: int) -> None:
+        self._size += size
+        Claim.total += size
+        _held[self._party] += size
+        if not _held[self._party]:
+            del _held[self._party]
+
+
+class RequestClaim(Claim):
+    """For a whole request, to which `charge` adds."""
+
+    def __enter__(self) -> Self:
+        self._token = _request.set(self)
+        self.is_open = True
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.is_open = False
+        _request.reset(self._token)
+        super().__exit__(*details)
+
+
+def charge(size: int) -> None:
+    """For a result, which exists already and cannot be refused. The sender's next work waits in its place."""
+    if size > _CHARGED_BYTES and (claim := _request.get()) and claim.is_open:
+        claim.add(size)
+
+
+async def wait_for_room() -> None:
+    """Until the sender's other requests hold less than its share. Raises a Failure if that takes long."""
+    for _ in range(_ROOM_CHECKS):
+        if Claim.total <= PARTY_BYTES:
+            return
+        own = _request.get()
+        others = _held[sender.get()] - (own._size if own else 0)
+        if others <= (PARTY_BYTES if Claim.total < PROCESS_BYTES else _ASSURED_BYTES):
+            return
+        await asyncio.sleep(_ROOM_SECONDS / _ROOM_CHECKS)
+    raise _no_room(_SEND_LESS)
+
+
+def _no_room(advice: str) -> Failure:
+    return Failure(Code.BUSY, "Your open requests hold all the memory that they may.", advice, retry_after_seconds=1)
+
+
+def decoded_size(json: bytes) -> int:
+    """About the most memory that JSON text takes as objects, with the copies that a request makes of it."""
+    containers = json.count(b"[") + json.count(b"{")
+    # Decoding cannot be interrupted, and it is these that take the time.
+    if containers > (most := max(MAX_CONTAINERS, len(json) // 25)):
+        raise Failure(Code.TOO_LARGE, f"The message has more than {most:,} arrays and objects.", "Use fewer at once.")
+    return 4 * len(json) + 150 * containers + 30 * json.count(b",")
+
+
+async def offload(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Run `work` off the event loop. There is one worker, and each party has one place in its queue."""
+    queue = _queues.setdefault(sender.get(), asyncio.Lock())
+    has_to_wait = queue.locked()
+    async with queue:
+        if has_to_wait:
+            # Some steps hold the interpreter throughout. Back to back, they would hit one call again and again.
+            await asyncio.sleep(_PAUSE_SECONDS)
+        running = asyncio.get_running_loop().run_in_executor(_worker, work, *arguments)
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            # It cannot be stopped, so its sender keeps its place and its claims until it is over.
+            await asyncio.gather(running, return_exceptions=True)
+            raise
+
+
+async def take_turn() -> None:
+    """Of a party's tasks that wait here, one goes on in each turn of the event loop."""
+    async with _turns.setdefault(sender.get(), asyncio.Lock()):
+        await asyncio.sleep(0)
+
+
+async def offload_if(is_large: bool, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Small work is quicker done than handed over."""
+    return await offload(work, *arguments) if is_large else work(*arguments)
+
+
+async def loads_claimed(data: bytes, claim: Claim) -> Any:
+    """`loads`, for text that may be large. Raises a Failure if its sender has no room for what it would become."""
+    if len(data) <= SMALL_BYTES:
+        return loads(data)
+    claim.resize(decoded_size(data))
+    return await offload_if(len(data) > LARGE_BYTES, loads, data)

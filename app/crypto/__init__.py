@@ -1,0 +1,1 @@
+"""Sealing secrets, signing, and TLS."""

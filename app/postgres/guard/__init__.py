@@ -1,0 +1,1 @@
+"""Which statements may run, and what they may name."""

@@ -1,0 +1,1 @@
+"""Registering a database: inspecting its roles, and making a least-privilege reader."""

@@ -1,0 +1,152 @@
+"""The stored record of each tenant's databases."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+from uuid import UUID
+
+from app.core.codec import Json
+from app.core.dsn import parse_dsn
+from app.core.errors import Code, Failure, not_found
+from app.core.model import Database
+from app.store import secrets
+from app.store.control import Control
+from app.store.names import fold
+
+
+async def save(
+    control: Control, tenant_id: UUID, database: Database, logins: Sequence[str], *, on_copies: Sequence[str] = ()
+) -> None:
+    """Add or replace a database, unless another tenant uses one of its logins.
+
+    `on_copies` names the databases, as tenant/name, whose logins only look the same because a server was copied.
+    """
+    async with control.transaction() as transaction:
+        await transaction.lock("logins")
+        other = await transaction.value(
+            """select t.name from tenant_database d join tenant t on t.id = d.tenant_id
+               where d.logins && $2 and t.id <> $1 and t.name || '/' || d.name <> all($3)""",
+            tenant_id,
+            logins,
+            on_copies,
+        )
+        if other:
+            raise shared_login(other)
+        sealed = [
+            secret and secrets.seal(control, tenant_id, secret)
+            for secret in (database.url, database.write_url, database.identity_key)
+        ]
+        await transaction.fetch(
+            """insert into tenant_database (tenant_id, name, url, write_url, identity_key, schemas, logins, hidden)
+               values ($1, $2, $3, $4, $5, $6, $7, $8)
+               on conflict (tenant_id, name) do update
+               set url = $3, write_url = $4, identity_key = $5, schemas = $6, logins = $7, hidden = $8""",
+            tenant_id,
+            database.name,
+            *sealed,
+            database.schemas,
+            logins,
+            database.hidden,
+        )
+
+
+def shared_login(other_tenant: str) -> Failure:
+    return Failure(
+        Code.FORBIDDEN,
+        f"Tenant {other_tenant} already uses this login, and two tenants never share one.",
+        "Create another role, or let `--provision` do it from an admin's connection string. A standby counts as its "
+        "primary, and so does a copy while the original cannot be reached.",
+    )
+
+
+async def set_identity_key(control: Control, tenant_id: UUID, name: str, key: str) -> None:
+    sealed = secrets.seal(control, tenant_id, key)
+    await _change(control, "update tenant_database set identity_key = $3", tenant_id, name, sealed)
+
+
+async def load(control: Control, tenant_ids: Sequence[UUID]) -> dict[UUID, list[Database]]:
+    owned = defaultdict(list)
+    sql = "select *, xmin::text::bigint as revision from tenant_database where tenant_id = any($1) order by id"
+    for row in await control.fetch(sql, tenant_ids):
+        url, write_url, identity_key = (
+            row[column] and secrets.reveal(control, row["tenant_id"], row[column])
+            for column in ("url", "write_url", "identity_key")
+        )
+        owned[row["tenant_id"]].append(
+            Database(
+                row["name"],
+                url,
+                write_url,
+                tuple(row["schemas"]),
+                frozenset(row["allowed_functions"]),
+                identity_key,
+                hidden=None if row["hidden"] is None else tuple(row["hidden"]),
+                revision=row["revision"],
+            )
+        )
+    return owned
+
+
+class Neighbour(NamedTuple):
+    tenant: str
+    database: Database
+    logins: Sequence[str]
+
+
+async def neighbours(control: Control, tenant_id: UUID, logins: Sequence[str]) -> list[Neighbour]:
+    """Other tenants' databases on those logins' servers, or on copies of them."""
+    rows = await control.fetch(
+        """select t.id, t.name as tenant, d.name, d.logins from tenant_database d join tenant t on t.id = d.tenant_id
+           where t.id <> $1 and exists (select from unnest(d.logins) login where split_part(login, ' ', 1) = any($2))
+           order by 2, 3""",
+        tenant_id,
+        [login.partition(" ")[0] for login in logins],
+    )
+    owned = await load(control, [row["id"] for row in rows])
+    return [
+        Neighbour(row["tenant"], each, row["logins"])
+        for row in rows
+        for each in owned[row["id"]]
+        if each.name == row["name"]
+    ]
+
+
+async def listing(control: Control, tenant_id: UUID | None) -> list[Json]:
+    tenants = await control.fetch(
+        "select id, name from tenant where $1::uuid is null or id = $1 order by name", tenant_id
+    )
+    owned = await load(control, [tenant["id"] for tenant in tenants])
+    return [
+        {
+            "tenant": tenant["name"],
+            "name": database.name,
+            "reader": parse_dsn(database.url).address,
+            "writer": database.write_url and parse_dsn(database.write_url).address,
+            "schemas": database.schemas,
+            "hidden": database.hidden,
+            "allowed_functions": sorted(database.allowed_functions),
+        }
+        for tenant in tenants
+        for database in owned[tenant["id"]]
+    ]
+
+
+async def allow_function(control: Control, tenant_id: UUID, name: str, function: str, *, allowed: bool) -> None:
+    await _change(
+        control,
+        """update tenant_database
+           set allowed_functions = array_remove(allowed_functions, $3) || $4::text[]""",
+        tenant_id,
+        name,
+        function,
+        [function] if allowed else [],
+    )
+
+
+async def remove(control: Control, tenant_id: UUID, name: str) -> None:
+    await _change(control, "delete from tenant_database", tenant_id, name)
+
+
+async def _change(control: Control, sql: str, tenant_id: UUID, name: str, *values: object) -> None:
+    if not await control.row(f"{sql} where tenant_id = $1 and name = $2 returning id", tenant_id, fold(name), *values):
+        raise not_found("database", name, "See `gatepost db list`.")
