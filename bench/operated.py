@@ -12,14 +12,13 @@ import yaml
 
 from app.core.codec import Json
 from app.core.dsn import parse_dsn
-from app.core.model import Database
 from app.core.settings import Settings
-from app.features.packs import store
 from app.features.packs.file import PackFile
-from app.postgres.provision import registration
+from app.manage import packs
 from app.server.storage import ready_control
 from app.store import members, tenants, tokens
 from bench.client import http
+from bench.managing import add_database, as_operator
 from bench.postgres import Postgres
 from bench.process import Usage, serving
 from bench.servers.gatepost import Gatepost
@@ -62,9 +61,9 @@ class Operated(Gatepost):
                 tenant_id = await tenants.add(control, name)
                 await tenants.change(control, tenant_id, limits=_LIMITS, tasks=True)
                 url = postgres.admin_url(name)
-                database = Database("main", url, replace(parse_dsn(url), user=f"{name}_writer", password="writer").url)
-                await registration.add(control, await tenants.get(control, name), database, provision=True)
-                await store.add(control, [name], PackFile(name, yaml.safe_dump(each.pack).encode()))
+                write_url = replace(parse_dsn(url), user=f"{name}_writer", password="writer").url
+                await add_database(control, name, url, write_url, provision=True)
+                await packs.put(as_operator(control), [name], PackFile(name, yaml.safe_dump(each.pack).encode()))
                 await members.add(control, tenant_id, "agent", "admin")
                 created[name] = await tokens.create(control, tenant_id, "agent")
         return created

@@ -3,12 +3,12 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from app.cli.shell import AsJson, cell, connected, show
+from app.cli.shell import AsJson, cell, managing, show
 from app.core.codec import Json, dumps
 from app.core.durations import parse_duration
 from app.core.errors import invalid
+from app.core.names import fold
 from app.store import audit as audit_log
-from app.store.names import fold
 
 _COLUMNS = ("time", "tenant", "actor", "call", "outcome", "rows", "ms", "arguments")
 _ARGUMENT_CHARS = 200
@@ -36,7 +36,8 @@ async def audit(
         raise invalid("--limit 0 exports the log and ends, so it cannot --follow.", "Leave one of them out.")
     start = datetime.now(UTC) - parse_duration(since) if since else None
     only = audit_log.Filter(tenant=tenant and fold(tenant), actor=actor and fold(actor), since=start)
-    async with connected() as control:
+    async with managing() as manager:
+        control = manager.control
         if not limit:
             async for found in audit_log.oldest_first(control, only):
                 print("".join(f"{dumps(record)}\n" for record in found), end="")

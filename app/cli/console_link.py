@@ -1,7 +1,7 @@
-from app.cli.shell import connected
+from app.cli.shell import managing
 from app.core.clients import DEFAULT_URL
 from app.core.settings import Settings
-from app.store import operator_links
+from app.manage import operators
 
 
 async def console_link(*, url: str | None = None) -> None:
@@ -11,5 +11,5 @@ async def console_link(*, url: str | None = None) -> None:
         url: The gateway's address. Default: GATEPOST_PUBLIC_URL, or this machine.
     """
     base_url = (url or Settings.load().public_url or DEFAULT_URL).rstrip("/").removesuffix("/mcp")
-    async with connected() as control:
-        print(await operator_links.create(control, base_url))
+    async with managing() as manager:
+        print(await operators.console_link(manager, base_url))

@@ -3,6 +3,7 @@ from pathlib import Path
 
 from app.core.errors import invalid
 from app.core.log import configure_logging, log
+from app.core.names import fold
 from app.core.settings import is_secure
 from app.crypto.signing import upstream_audience
 from app.cursor.places import OwnMachine, SharedMachine
@@ -10,7 +11,6 @@ from app.cursor.runner import Runner
 from app.cursor.server import serve_http, serve_stdio
 from app.cursor.settings import CursorSettings
 from app.server.listening import listen
-from app.store.names import fold
 
 
 def cursor(

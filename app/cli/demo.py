@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
 from app.cli.secrets import MayBeDash, given_or_read
-from app.cli.shell import connected, say
+from app.cli.shell import managing, say
 from app.core.dsn import parse_dsn
 from app.server.demo import data
 from app.server.demo.tenants import REALTY, owner_dsn
@@ -30,7 +30,7 @@ async def listings(*, rows: Count = data.FULL_SET, seed: Count = 1, url: MayBeDa
         if url:
             dsn = parse_dsn(given_or_read(url, "URL"))
         else:
-            dsn = await owner_dsn(await stack.enter_async_context(connected()), REALTY)
+            dsn = await owner_dsn((await stack.enter_async_context(managing())).control, REALTY)
         owner = await log_in(dsn)
         stack.push_async_callback(owner.close)
         columns = *Progress.get_default_columns()[:3], TimeElapsedColumn()

@@ -1,8 +1,9 @@
 from cyclopts import App
 
-from app.cli.shell import AsJson, Yes, confirm, connected, say, show, tenant_or_all
+from app.cli.shell import AsJson, Yes, confirm, managing, say, show
 from app.core.model import Role
-from app.store import groups, tenants
+from app.manage import groups
+from app.manage.specs import GroupSpec
 
 commands = App(name="group", help="Map an identity provider's groups to tenants.")
 
@@ -15,24 +16,24 @@ async def add(tenant: str, group: str, /, *, role: Role = "reader") -> None:
         group: Its name or id, exactly as the token's groups claim has it.
         role: What its people may do.
     """
-    async with connected() as control:
-        await groups.add(control, await tenants.find(control, tenant), group, role)
+    async with managing() as manager:
+        await groups.put(manager, tenant, group, GroupSpec(role=role))
     say("Mapped.")
 
 
 @commands.command(name="list")
 async def list_(tenant: str | None = None, /, *, as_json: AsJson = False) -> None:
     """List the mappings of one tenant, or of all."""
-    async with connected() as control:
-        rows = await groups.listing(control, await tenant_or_all(control, tenant))
+    async with managing() as manager:
+        rows = await groups.listing(manager, tenant)
     show(rows, as_json=as_json, empty="No groups are mapped. Map one with `gatepost group add TENANT GROUP`.")
 
 
 @commands.command
 async def remove(tenant: str, group: str, /, *, yes: Yes = False) -> None:
     """Shut a group's people out of a tenant, and revoke their tokens and grants."""
-    async with connected() as control:
-        tenant_id = await tenants.find(control, tenant)
+    async with managing() as manager:
+        await groups.listing(manager, tenant)
         confirm(f"Remove group {group} from {tenant}?", yes=yes)
-        await groups.remove(control, tenant_id, group)
+        await groups.remove(manager, tenant, group)
     say("Removed. Those who are in no other mapped group have lost their tokens, grants and sessions.")

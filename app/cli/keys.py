@@ -1,9 +1,8 @@
 from cyclopts import App
 
-from app.cli.shell import connected, say
-from app.core.errors import invalid
+from app.cli.shell import managing, say
 from app.core.text import counted
-from app.store import feed, secrets, signing_keys
+from app.manage import keys
 
 commands = App(name="keys", help="Rotate keys.")
 
@@ -11,11 +10,7 @@ commands = App(name="keys", help="Rotate keys.")
 @commands.command
 async def rotate() -> None:
     """Encrypt every stored secret with the first key in GATEPOST_SECRET_KEY, and replace the signing keys."""
-    async with connected() as control:
-        if behind := await feed.processes_without_first_key(control):
-            message = f"Nothing was changed: {behind} running gateway processes lack the first key."
-            raise invalid(message, "Restart them with it in GATEPOST_SECRET_KEY, then run this again.")
-        count = await secrets.reseal(control)
-        await signing_keys.rotate(control)
+    async with managing() as manager:
+        count = await keys.rotate(manager)
     done = counted(count, "secret")
     say(f"Re-encrypted {done} and replaced the signing keys. Old secret keys can go in ten minutes.")

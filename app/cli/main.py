@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from cyclopts import App, Parameter
 
+from app.cli.next_steps import NEXT_STEPS
 from app.core.errors import ControlUnavailable, Failure
 
 _COMMANDS = {
@@ -14,6 +15,8 @@ _COMMANDS = {
     "cursor": ("cursor:cursor", "Serve Cursor's agent as MCP tools."),
     "connect": ("connect:connect", "Print a client's configuration."),
     "console-link": ("console_link:console_link", "Print a one-time operator link to the console."),
+    "apply": ("apply:apply", "Make the deployment match a file."),
+    "export": ("apply:export", "Print a file that describes the deployment."),
     "tenant": ("tenant:commands", "Manage tenants and their limits."),
     "db": ("db:commands", "Manage tenants' databases."),
     "member": ("member:commands", "Manage members and their roles."),
@@ -24,6 +27,7 @@ _COMMANDS = {
     "approval": ("approval:commands", "Decide on writes that wait for an admin."),
     "task": ("task:commands", "Work on your tenant's tasks."),
     "receipt": ("receipt:commands", "Verify tasks' signed receipts."),
+    "operator": ("operator:commands", "Manage operators' tokens and console sessions."),
     "audit": ("audit:audit", "Show who ran what."),
     "keys": ("keys:commands", "Rotate keys."),
     "doctor": ("doctor:doctor", "Check the set-up and say what to fix."),
@@ -48,7 +52,7 @@ def main() -> None:
         gatepost()
         sys.stdout.flush()
     except Failure as failure:
-        sys.exit(f"gatepost: {failure}")
+        sys.exit(f"gatepost: {failure.advised(NEXT_STEPS)}")
     except ControlUnavailable as outage:
         sys.exit(f"gatepost: The control database is unavailable. {outage} Check GATEPOST_DATABASE_URL.")
     except BrokenPipeError:

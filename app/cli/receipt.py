@@ -5,13 +5,13 @@ from pathlib import Path
 from cyclopts import App
 
 from app.cli.secrets import MayBeDash
-from app.cli.shell import AsJson, connected
+from app.cli.shell import AsJson, managing
 from app.core.codec import Json, dumps
 from app.core.errors import Code, Failure, invalid
 from app.core.text import counted
 from app.crypto import signing
 from app.features.tasks import receipts
-from app.store import signing_keys, tenants
+from app.manage import keys as signing_keys
 
 commands = App(name="receipt", help="Verify tasks' signed receipts.")
 
@@ -26,8 +26,8 @@ async def verify(jws: MayBeDash, /, *, keys: Path | None = None) -> None:
     if keys:
         key_set = _saved(keys)
     else:
-        async with connected() as control:
-            key_set = await signing_keys.published(control)
+        async with managing() as manager:
+            key_set = await signing_keys.published(manager)
     try:
         claims = signing.verify((sys.stdin.read() if jws == "-" else jws).strip(), key_set, "receipt")
     except signing.NotGenuine as error:
@@ -42,9 +42,11 @@ async def chain(tenant: str, /, *, keys: Path | None = None) -> None:
     Args:
         keys: A saved copy of /.well-known/jwks.json, in place of the keys in the database.
     """
-    async with connected() as control:
-        key_set = _saved(keys) if keys else await signing_keys.published(control)
-        length, head, problems = await receipts.check_chain(control, await tenants.find(control, tenant), key_set)
+    async with managing() as manager:
+        key_set = _saved(keys) if keys else await signing_keys.published(manager)
+        length, head, problems = await receipts.check_chain(
+            manager.control, await manager.tenant_id("operator", tenant), key_set
+        )
     if problems:
         raise Failure(Code.FORBIDDEN, "The chain is broken.", "".join(f"\n{problem}" for problem in problems))
     ending = f", the last with SHA-256 {head}." if head else "."
@@ -54,8 +56,8 @@ async def chain(tenant: str, /, *, keys: Path | None = None) -> None:
 @commands.command(name="list")
 async def list_(tenant: str, /, *, as_json: AsJson = False) -> None:
     """Print a tenant's receipts in order, one a line."""
-    async with connected() as control:
-        async for row in receipts.in_order(control, await tenants.find(control, tenant)):
+    async with managing() as manager:
+        async for row in receipts.in_order(manager.control, await manager.tenant_id("operator", tenant)):
             print(
                 dumps({"sequence": row["sequence"], "task_id": row["id"], "receipt": row["jws"]})
                 if as_json

@@ -12,11 +12,13 @@ from cyclopts import Parameter, validators
 from app.core.clients import configuration
 from app.core.log import configure_logging, log
 from app.core.settings import Settings
+from app.manage import keys, operators
+from app.manage.operation import Manager
+from app.manage.principal import Principal
 from app.server import run
 from app.server.demo import tenants as demo_tenants
 from app.server.listening import listen
 from app.server.storage import ready_control, with_storage
-from app.store import operator_links, signing_keys
 
 
 def serve(
@@ -55,10 +57,11 @@ def serve(
 
 async def _prepare(settings: Settings, base_url: str, *, demo: bool) -> None:
     async with ready_control(settings) as control:
-        await signing_keys.ensure(control)
+        manager = Manager(control, Principal.at_command_line())
+        await keys.ensure(manager)
         if demo:
-            tokens = await demo_tenants.set_up(control)
-            _print_demo(f"{base_url}/mcp", tokens, await operator_links.create(control, base_url))
+            tokens = await demo_tenants.set_up(manager)
+            _print_demo(f"{base_url}/mcp", tokens, await operators.console_link(manager, base_url))
 
 
 def _print_demo(url: str, tokens: dict[str, str], console_link: str) -> None:

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import Annotated, Any
-from uuid import UUID
 
 from cyclopts import Parameter
 
@@ -14,27 +13,25 @@ from app.core.codec import Json, dumps
 from app.core.errors import invalid
 from app.core.settings import Settings
 from app.core.text import as_text, visible
+from app.manage.operation import Manager
+from app.manage.principal import Principal
 from app.server.storage import ready_control, with_storage
-from app.store import tenants
-from app.store.control import Control
 
 AsJson = Annotated[bool, Parameter(name="--json", help="Print one JSON object a line.")]
 Yes = Annotated[bool, Parameter(name=["--yes", "-y"], help="Do not ask first.")]
+TakeOver = Annotated[bool, Parameter(help="Keep the tokens that an admin issued to others, which would stop.")]
 
 
 @asynccontextmanager
-async def connected() -> AsyncIterator[Control]:
+async def managing() -> AsyncIterator[Manager]:
+    """Whoever has the control database is an operator."""
     given = Settings.load()
     if not given.database_url and not os.path.lexists(given.data_dir):
         # Someone who forgot the variable would otherwise wonder where their tenants went.
         say(f"GATEPOST_DATABASE_URL is not set, so a private PostgreSQL is being created in {given.data_dir}.")
     with with_storage(given) as settings:
         async with ready_control(settings) as control:
-            yield control
-
-
-async def tenant_or_all(control: Control, name: str | None) -> UUID | None:
-    return await tenants.find(control, name) if name else None
+            yield Manager(control, Principal.at_command_line())
 
 
 def say(message: str) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 from app.cli.secrets import OwnToken, given_or_read
-from app.cli.shell import AsJson, Yes, cell, confirm, connected, say, show
+from app.cli.shell import AsJson, Yes, cell, confirm, managing, say, show
 from app.core.codec import Json, dumps
 from app.core.errors import invalid
 from app.core.text import visible
@@ -13,7 +13,6 @@ from app.features.tasks import views
 from app.features.tasks.actions import check_access, perform
 from app.features.tasks.board import Board
 from app.identity.authenticator import authenticate_once
-from app.store import tenants
 
 commands = App(name="task", help="Work on your tenant's tasks, with your own token.")
 
@@ -69,15 +68,15 @@ async def list_(
     """
     if limit < 1:
         raise invalid("--limit must be at least 1.", "Raise it.")
-    async with connected() as control:
+    async with managing() as manager:
         if tenant:
-            tenant_id = await tenants.find(control, tenant)
+            tenant_id = await manager.tenant_id("operator", tenant)
         else:
-            caller = await authenticate_once(control, given_or_read(token, "Your token"))
+            caller = await authenticate_once(manager.control, given_or_read(token, "Your token"))
             check_access(caller)
             tenant_id = caller.tenant.id
         page = await views.listing(
-            control, tenant_id, sys.maxsize, status=status, assignee=assignee, holder=holder, limit=limit
+            manager.control, tenant_id, sys.maxsize, status=status, assignee=assignee, holder=holder, limit=limit
         )
     rows = [dict.fromkeys(_COLUMNS) | task for task in page["tasks"]]
     show(rows, as_json=as_json, columns=_COLUMNS, empty="No tasks. Add one with `gatepost task create TITLE`.")
@@ -193,5 +192,7 @@ async def review(
 
 async def _perform(token: str, action: str, /, **arguments: object) -> Json:
     token = given_or_read(token, "Your token")
-    async with connected() as control:
-        return await perform(Board(control), await authenticate_once(control, token), action, **arguments)
+    async with managing() as manager:
+        return await perform(
+            Board(manager.control), await authenticate_once(manager.control, token), action, **arguments
+        )

@@ -2,10 +2,12 @@ from typing import Literal
 
 from cyclopts import App
 
-from app.cli.shell import AsJson, Yes, cell, confirm, connected, require_change, say, show
+from app.cli.shell import AsJson, Yes, cell, confirm, managing, require_change, say, show
 from app.core.codec import dumps
 from app.core.model import WriteMode
-from app.store import tenants
+from app.core.spec import checked
+from app.manage import tenants
+from app.manage.specs import TenantSettings
 
 commands = App(name="tenant", help="Manage tenants and their limits.")
 
@@ -13,16 +15,16 @@ commands = App(name="tenant", help="Manage tenants and their limits.")
 @commands.command
 async def add(name: str, /) -> None:
     """Add a tenant."""
-    async with connected() as control:
-        await tenants.add(control, name)
+    async with managing() as manager:
+        await tenants.add(manager, name)
     say(f"Added. Next: gatepost db add {name} main --url DSN --provision")
 
 
 @commands.command(name="list")
 async def list_(*, as_json: AsJson = False) -> None:
     """List the tenants."""
-    async with connected() as control:
-        rows = await tenants.listing(control)
+    async with managing() as manager:
+        rows = await tenants.listing(manager)
     columns = ("name", "suspended", "databases", "members", "writes", "tasks")
     show(
         rows,
@@ -35,8 +37,8 @@ async def list_(*, as_json: AsJson = False) -> None:
 @commands.command(name="show")
 async def show_(name: str, /, *, as_json: AsJson = False) -> None:
     """Show a tenant's settings and limits."""
-    async with connected() as control:
-        [tenant] = await tenants.listing(control, await tenants.find(control, name))
+    async with managing() as manager:
+        [tenant] = await tenants.listing(manager, name)
     print(dumps(tenant) if as_json else "\n".join(f"{key:<18}{cell(value)}" for key, value in tenant.items()))
 
 
@@ -75,33 +77,32 @@ async def set_(
         "connections": connections,
     }
     require_change("tenant", *limits.values(), tasks, writes)
-    async with connected() as control:
-        tenant_id = await tenants.find(control, name)
-        await tenants.change(control, tenant_id, limits=limits, writes=writes, tasks=tasks == "on" if tasks else None)
+    async with managing() as manager:
+        await tenants.change(manager, name, checked(TenantSettings, limits=limits, writes=writes, tasks=tasks))
     say("Changed.")
 
 
 @commands.command
 async def suspend(name: str, /) -> None:
     """Refuse all of a tenant's credentials until it is resumed."""
-    async with connected() as control:
-        await tenants.change(control, await tenants.find(control, name), suspended=True)
+    async with managing() as manager:
+        await tenants.change(manager, name, TenantSettings(suspended=True))
     say("Suspended.")
 
 
 @commands.command
 async def resume(name: str, /) -> None:
     """Lift a suspension."""
-    async with connected() as control:
-        await tenants.change(control, await tenants.find(control, name), suspended=False)
+    async with managing() as manager:
+        await tenants.change(manager, name, TenantSettings(suspended=False))
     say("Resumed.")
 
 
 @commands.command
 async def remove(name: str, /, *, yes: Yes = False) -> None:
     """Remove a tenant. Its own databases and its audit records stay."""
-    async with connected() as control:
-        tenant_id = await tenants.find(control, name)
+    async with managing() as manager:
+        await tenants.listing(manager, name)
         confirm(f"Remove tenant {name} with all of its members, tokens, tasks and settings?", yes=yes)
-        await tenants.remove(control, tenant_id)
+        await tenants.remove(manager, name)
     say("Removed.")

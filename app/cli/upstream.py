@@ -3,9 +3,12 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from app.cli.secrets import MayBeDash, given_or_read
-from app.cli.shell import AsJson, Yes, cell, confirm, connected, say, show, tenant_or_all
-from app.core.model import UPSTREAM_BYTES, UPSTREAM_SECONDS, Role, Upstream
-from app.store import tenants, upstreams
+from app.cli.shell import AsJson, Yes, cell, confirm, managing, say, show
+from app.core.model import UPSTREAM_BYTES, UPSTREAM_SECONDS, Role
+from app.core.spec import checked
+from app.features.upstreams.checks import parse_headers
+from app.manage import upstreams
+from app.manage.specs import UpstreamSpec
 
 commands = App(name="upstream", help="Attach other MCP servers to tenants.")
 
@@ -35,21 +38,20 @@ async def add(
         max_bytes: The largest answer to accept.
         allow_http: Allow http:// to a host that is not on loopback.
     """
-    from app.features.upstreams import attaching  # The SDK takes a second to import, and only this command needs it.
-
     address = given_or_read(url, "URL")
-    headers = attaching.parse_headers([given_or_read(line, "Header") for line in header or ()])
-    upstream = Upstream(name, address, headers, frozenset(tool or ()), role, timeout, max_bytes)
-    async with connected() as control:
-        notes = await attaching.add(control, await tenants.get(control, tenant), upstream, allow_http=allow_http)
+    headers = parse_headers([given_or_read(line, "Header") for line in header or ()])
+    limits = {"role": role, "timeout": timeout, "max_bytes": max_bytes, "allow_http": allow_http}
+    async with managing() as manager:
+        spec = checked(UpstreamSpec, url=address, headers=headers, tools=tool, **limits)
+        notes = await upstreams.put(manager, tenant, name, spec)
     say("\n".join([*map(cell, notes), "Added."]))
 
 
 @commands.command(name="list")
 async def list_(tenant: str | None = None, /, *, as_json: AsJson = False) -> None:
     """List upstreams and whether they answer. Credentials are never shown."""
-    async with connected() as control:
-        rows = await upstreams.listing(control, await tenant_or_all(control, tenant))
+    async with managing() as manager:
+        rows = await upstreams.listing(manager, tenant)
     rows = rows if as_json else [row | {"tools": len(row["tools"])} for row in rows]
     show(rows, as_json=as_json, empty="No upstreams yet. Add one with `gatepost upstream add TENANT NAME --url URL`.")
 
@@ -57,8 +59,8 @@ async def list_(tenant: str | None = None, /, *, as_json: AsJson = False) -> Non
 @commands.command
 async def remove(tenant: str, name: str, /, *, yes: Yes = False) -> None:
     """Detach an upstream."""
-    async with connected() as control:
-        tenant_id = await tenants.find(control, tenant)
+    async with managing() as manager:
+        await upstreams.listing(manager, tenant)
         confirm(f"Remove upstream {name} from {tenant}?", yes=yes)
-        await upstreams.remove(control, tenant_id, name)
+        await upstreams.remove(manager, tenant, name)
     say("Removed.")

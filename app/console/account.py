@@ -1,6 +1,7 @@
 """A member's own pages: connecting a client, their tokens, and their calls."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import get_args
 
 from starlette.responses import Response
@@ -10,11 +11,11 @@ from app.console.console_request import ConsoleRequest, page
 from app.console.paging import sliced
 from app.core import clients
 from app.core.codec import Json
-from app.core.durations import parse_duration
-from app.core.errors import invalid, not_found
+from app.core.errors import invalid
 from app.core.model import ROLE_SCOPES, Role, Scope, own_scopes
-from app.store import audit, members, tokens
-from app.store.actions import record_action
+from app.core.spec import checked
+from app.manage import records, tokens
+from app.manage.specs import TokenSpec
 from app.web.site import site_of
 
 _RECENT = 50
@@ -34,21 +35,14 @@ def setups(visit: ConsoleRequest, token: str | None) -> Json:
 
 
 async def issue_token(visit: ConsoleRequest, actor: str, scopes: frozenset[Scope] = frozenset()) -> str:
-    caller, life = visit.caller, parse_duration(visit.sent("expires") or "90d")
-    async with visit.control.transaction() as transaction:
-        issued = await tokens.issue(
-            transaction, caller.tenant.id, actor, "personal", scopes, life, visit.sent("label").strip(), caller
-        )
-        await record_action(transaction, caller, "create token", {"id": issued.id, "for": actor})
-    return issued.secret
+    fields = {"expires": visit.sent("expires") or None, "label": visit.sent("label")}
+    spec = checked(TokenSpec, actor=actor, scopes=scopes, **fields)
+    return (await tokens.create(visit.manager, visit.caller.tenant.name, spec)).secret
 
 
-async def revoke_among(visit: ConsoleRequest, revocable: list[Json]) -> None:
-    if (token_id := visit.sent("id")) not in {each["id"] for each in revocable}:
-        raise not_found("token", token_id, "Reload the page.")
-    async with visit.control.transaction() as transaction:
-        await tokens.revoke(transaction, token_id, visit.caller.tenant.id)
-        await record_action(transaction, visit.caller, "revoke token", {"id": token_id})
+async def revoke_token(back: str, visit: ConsoleRequest) -> Response:
+    await tokens.revoke(visit.manager, visit.sent("id"), visit.caller.tenant.name)
+    return visit.done(back, "revoked")
 
 
 def as_shown(listed: list[Json], roles: Mapping[str, Role]) -> list[Json]:
@@ -72,46 +66,20 @@ async def _make_token(visit: ConsoleRequest) -> Response:
     return await _connect(visit, await issue_token(visit, visit.caller.actor, scopes))
 
 
-async def _role(visit: ConsoleRequest) -> Role:
-    role: Role = (await members.find(visit.control, visit.caller.tenant.id, visit.caller.actor))["role"]
-    return role
-
-
-async def _is_narrowed(visit: ConsoleRequest) -> bool:
-    """A token with fewer scopes than its member must not learn about the member's other credentials, or end them."""
-    return visit.caller.scopes < ROLE_SCOPES[await _role(visit)] - {Scope.ADMIN}
-
-
-async def _own_tokens(visit: ConsoleRequest) -> list[Json]:
-    listed = await tokens.listing(visit.control, visit.caller.tenant.id, visit.caller.actor)
-    if await _is_narrowed(visit):
-        return [each for each in listed if visit.caller.credential in {each["id"], *each["made_from"]}]
-    return listed
-
-
 async def _tokens(visit: ConsoleRequest) -> Response:
-    own = as_shown(await _own_tokens(visit), {visit.caller.actor: await _role(visit)})
+    caller = visit.caller
+    listed = await tokens.listing(visit.manager, caller.tenant.name, caller.actor)
+    own = as_shown(listed, {caller.actor: await tokens.role_of(visit.manager, caller)})
     return visit.render("tokens.html", tokens=sliced(visit, own, _RECENT))
 
 
-async def _revoke(visit: ConsoleRequest) -> Response:
-    await revoke_among(visit, await _own_tokens(visit))
-    return visit.done("/tokens", "revoked")
-
-
 async def _activity(visit: ConsoleRequest) -> Response:
-    caller = visit.caller
-    credential = caller.credential if await _is_narrowed(visit) else None
-    own = audit.Filter(caller.tenant.name, caller.tenant.id, caller.actor, credential=credential)
-    return visit.render(
-        "activity.html",
-        records=(await audit.newest(visit.control, own, _RECENT, timeout=SEARCH_SECONDS, cut_arguments=True)).records,
-        refusals=await audit.failed_sign_ins(visit.control, own, _RECENT // 5),
-    )
+    calls, refusals = await records.own(visit.manager, visit.caller, _RECENT, SEARCH_SECONDS)
+    return visit.render("activity.html", records=calls, refusals=refusals)
 
 
 routes = [
     page("/connect", "member", _connect, create=_make_token),
-    page("/tokens", "member", _tokens, revoke=_revoke),
+    page("/tokens", "member", _tokens, revoke=partial(revoke_token, "/tokens")),
     page("/activity", "member", _activity),
 ]

@@ -14,8 +14,7 @@ from app.core.codec import Json
 from app.core.durations import parse_duration
 from app.core.errors import Code, invalid
 from app.core.text import as_text
-from app.store import audit
-from app.store.names import fold
+from app.manage import records as audit
 
 SEARCH_SECONDS = 0.1
 _THOROUGH_SECONDS = 10
@@ -38,7 +37,7 @@ def _filter(visit: ConsoleRequest) -> audit.Filter:
     return audit.Filter(
         tenant.name,
         tenant.id,
-        actor and fold(actor),
+        actor,
         visit.asked("tool"),
         visit.asked("outcome"),
         since=datetime.now(UTC) - parse_duration(since) if since else None,
@@ -57,7 +56,7 @@ async def _show(visit: ConsoleRequest) -> Response:
     before = visit.asked("before")
     timeout = _THOROUGH_SECONDS if visit.asked("thorough") else SEARCH_SECONDS
     start = _position(before) if before else None
-    found = await audit.newest(visit.control, _filter(visit), _PAGE, start, timeout, cut_arguments=True)
+    found = await audit.newest(visit.manager, _filter(visit), _PAGE, start, timeout)
     return visit.render(
         "audit.html",
         records=found.records,
@@ -73,7 +72,7 @@ async def _export(visit: ConsoleRequest) -> Response:
     async def chunks() -> AsyncIterator[str]:
         # Without the byte order mark, Excel does not read it as UTF-8.
         yield "\ufeff" + _as_csv([{column: column for column in _COLUMNS}])
-        async for records in audit.oldest_first(visit.control, only, _EXPORTED_AT_ONCE):
+        async for records in audit.oldest_first(visit.manager, only, _EXPORTED_AT_ONCE):
             yield await offload(_as_csv, records)
 
     headers = {"content-disposition": f'attachment; filename="audit-{only.tenant}.csv"', "cache-control": "no-store"}

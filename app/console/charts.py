@@ -6,14 +6,14 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from app.console.console_request import ConsoleRequest, page
-from app.store import usage
+from app.manage import records
 
 _LEADERS = 10
 
 
 class Span(NamedTuple):
     title: str
-    grain: usage.Grain
+    grain: records.Grain
     periods: int
     label: str
 
@@ -34,7 +34,7 @@ _SPANS = {
 async def _show(visit: ConsoleRequest) -> Response:
     span = _SPANS.get(visit.asked("span") or "", _SPANS["24h"])
     starts, only = span.starts(), (visit.asked("actor"), visit.asked("tool"))
-    rows = await usage.totals(visit.control, visit.caller.tenant.id, span.grain, starts[0], *only)
+    rows = await records.totals(visit.manager, visit.caller.tenant.name, span.grain, starts[0], *only)
     by_period = {row["period"]: row for row in rows}
     series = {
         measure: [

@@ -10,18 +10,18 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from app.aio.budget import sender
-from app.aio.fair_semaphore import FairSemaphore
 from app.console import formatting
 from app.console.health import Health
 from app.core.errors import Code, Failure, invalid
 from app.core.model import Caller, Scope
 from app.features.tasks.board import Board
 from app.gateway.pipeline import Pipeline
+from app.manage import operators
+from app.manage.operation import Manager
+from app.manage.principal import Principal
 from app.postgres.source import Sources
-from app.store.control import POOL_SIZE, Control
-from app.store.throttled_store import ThrottledStore
 from app.web.errors import status_of
+from app.web.managers import Managers
 from app.web.pages import Pages, redirect
 from app.web.sessions import Visitor
 from app.web.signin import to_sign_in
@@ -50,11 +50,10 @@ _pages.templates.filters.update(formatting.FILTERS)
 
 @dataclass
 class Console:
-    control: Control
+    managers: Managers
     pipeline: Pipeline
     sources: Sources
     health: Health = field(default_factory=Health)
-    semaphore: FairSemaphore = field(default_factory=lambda: FairSemaphore(total=POOL_SIZE - 1, each=2))
 
 
 @dataclass
@@ -62,7 +61,7 @@ class ConsoleRequest:
     request: Request
     visitor: Visitor
     console: Console
-    control: Control
+    manager: Manager
     form: QueryParams = field(default_factory=QueryParams)
     problem: Failure | None = None
 
@@ -73,7 +72,7 @@ class ConsoleRequest:
 
     @property
     def board(self) -> Board:
-        return Board(self.control)
+        return Board(self.manager.control)
 
     def asked(self, name: str) -> str | None:
         """From the query string."""
@@ -115,13 +114,15 @@ def page(path: str, audience: Audience, show: View, **actions: View) -> Route:
         visitor = await sessions.visitor(request)
         if not (visitor.caller or visitor.is_operator):
             return to_sign_in(request, visitor)
-        party = str(visitor.caller.tenant.id) if visitor.caller else "operator"
-        sender.set(f"console {party}")
-        visit = ConsoleRequest(request, visitor, console, ThrottledStore(console.control, console.semaphore, party))
+        address = site_of(request).address(request)
+        caller = visitor.caller
+        principal = Principal.member(caller, address) if caller else operators.in_console(visitor.cookie, address)
+        visit = ConsoleRequest(request, visitor, console, console.managers.of(principal))
         try:
             _admit(visitor, audience)
-            if visitor.caller and _ENDS_ACCESS.isdisjoint(actions):
-                await console.pipeline.limiter.admit_request(visitor.caller)
+            if request.method != "POST":
+                ends_access = not _ENDS_ACCESS.isdisjoint(actions)
+                await console.managers.admit(principal, "console", is_change=False, ends_access=ends_access)
             return await answer(visit)
         except Failure as failure:
             visit.problem = failure
@@ -134,11 +135,11 @@ def page(path: str, audience: Audience, show: View, **actions: View) -> Route:
             max_bytes = _FORM_BYTES.get(audience, _USUAL_FORM_BYTES)
             visit.form = await site_of(request).sessions.form(request, visitor, max_bytes)
             try:
-                action = visit.chosen("action", tuple(actions))
+                action = visit.sent("action")
                 # The pipeline counts a tool's run itself.
-                if visitor.caller and action != "run" and action not in _ENDS_ACCESS:
-                    await visit.console.pipeline.limiter.admit(visitor.caller)
-                return await actions[action](visit)
+                charge = {"is_change": action != "run", "ends_access": action in _ENDS_ACCESS}
+                await visit.console.managers.admit(visit.manager.principal, "console", **charge)
+                return await actions[visit.chosen("action", tuple(actions))](visit)
             except Failure as failure:
                 visit.problem = failure
         return await show(visit)

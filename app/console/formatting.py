@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from app.console.wording import reworded
+from app.console.next_steps import NEXT_STEPS
 from app.core.audit import SUCCESSES
 from app.core.text import as_text, visible
 
@@ -33,7 +33,7 @@ FILTERS: dict[str, Callable[[Any], object]] = {
     "milliseconds": milliseconds,
     "number": "{:,}".format,
     "visible": lambda text: visible(text, keep="\n\t"),
-    "reworded": reworded,
+    "advised": lambda failure: failure.advised(NEXT_STEPS),
     "as_text": as_text,
     "tone": lambda outcome: "good" if outcome in SUCCESSES else "warn" if outcome == "approval_pending" else "bad",
 }

@@ -11,7 +11,7 @@ from app.core.model import Scope
 from app.crypto import signing
 from app.features.tasks import views
 from app.features.tasks.actions import check_access, perform
-from app.store import members, signing_keys
+from app.manage import keys, members
 from app.web.pages import redirect
 from app.web.site import site_of
 
@@ -31,7 +31,7 @@ async def _board(visit: ConsoleRequest) -> Response:
     only = visit.asked("status")
     shown = {status: title for status, title in (_COLUMNS | _CLOSED).items() if status == only} or _COLUMNS
     listing = partial(
-        views.listing, visit.control, caller.tenant.id, _PAGE_BYTES, limit=_CARDS, cursor=visit.asked("cursor")
+        views.listing, visit.manager.control, caller.tenant.id, _PAGE_BYTES, limit=_CARDS, cursor=visit.asked("cursor")
     )
     columns = [{"status": status, "title": title, **await listing(status=status)} for status, title in shown.items()]
     return visit.render("board.html", columns=columns, closed=_CLOSED, actors=await _actors(visit))
@@ -45,10 +45,12 @@ async def _create(visit: ConsoleRequest) -> Response:
 async def _task(visit: ConsoleRequest) -> Response:
     check_access(visit.caller)
     task_id = visit.request.path_params["task_id"]
-    task = await views.detail(visit.control, visit.caller.tenant.id, task_id, _PAGE_BYTES, visit.asked("cursor"))
+    task = await views.detail(
+        visit.manager.control, visit.caller.tenant.id, task_id, _PAGE_BYTES, visit.asked("cursor")
+    )
     for each in task["artifacts"]:
         if visit.asked("artifact") == str(each["number"]):
-            each |= await views.artifact(visit.control, visit.caller.tenant.id, task_id, each["number"])
+            each |= await views.artifact(visit.manager.control, visit.caller.tenant.id, task_id, each["number"])
     is_mine = task.get("holder") == visit.caller.actor and _LEASE_COOKIE in visit.request.cookies
     receipt = await _verified(visit, task) if "receipt" in task else None
     return visit.render("task.html", task=task, is_mine=is_mine, receipt=receipt, actors=await _actors(visit))
@@ -56,7 +58,7 @@ async def _task(visit: ConsoleRequest) -> Response:
 
 async def _verified(visit: ConsoleRequest, task: Json) -> Json:
     try:
-        claims = signing.verify(task["receipt"], await signing_keys.published(visit.control), "receipt")
+        claims = signing.verify(task["receipt"], await keys.published(visit.manager), "receipt")
         if (claims["tenant_id"], claims["task_id"]) != (str(visit.caller.tenant.id), task["task_id"]):
             raise signing.NotGenuine("it belongs to another task")
     except signing.NotGenuine as error:
@@ -96,7 +98,7 @@ async def _review(verdict: str, visit: ConsoleRequest) -> Response:
 
 
 async def _actors(visit: ConsoleRequest) -> list[str]:
-    return [each["actor"] for each in await members.listing(visit.control, visit.caller.tenant.id)]
+    return await members.colleagues(visit.manager, visit.caller.tenant.name)
 
 
 def _to_task(task_id: str) -> Response:

@@ -1,8 +1,8 @@
 """Every way a request can fail."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 from uuid import UUID
 
 # JSON-RPC codes that the SDK does not name.
@@ -35,6 +35,9 @@ class Code(StrEnum):
 class Failure(Exception):
     """An expected failure. The message names the cause and the hint names the next step."""
 
+    topic = ""
+    """What kind of failure it is. A face that has a better next step for it shows that in place of the hint."""
+
     def __init__(self, code: Code, message: str, hint: str, **details: Any) -> None:
         super().__init__(message)
         self.code = code
@@ -45,6 +48,13 @@ class Failure(Exception):
     def __str__(self) -> str:
         return f"{self.message} {self.hint}"
 
+    def about(self, topic: str) -> Self:
+        self.topic = topic
+        return self
+
+    def advised(self, next_steps: Mapping[str, str]) -> str:
+        return f"{self.message} {next_steps.get(self.topic, self.hint)}"
+
     def to_json(self) -> dict[str, Any]:
         return {"error": self.code, "message": self.message, "hint": self.hint, **self.details}
 
@@ -54,7 +64,11 @@ def invalid(message: str, hint: str) -> Failure:
 
 
 def not_found(kind: str, name: object, hint: str) -> Failure:
-    return Failure(Code.NOT_FOUND, f"There is no {kind} {str(name)[:200]!r}.", hint)
+    return Failure(Code.NOT_FOUND, f"There is no {kind} {str(name)[:200]!r}.", hint).about(f"missing {kind}")
+
+
+def missing(kind: str, name: object) -> Failure:
+    return not_found(kind, name, "It may have been removed, or the name may be mistyped.")
 
 
 class ProtocolError(Exception):

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Literal
 from uuid import UUID
 
-from app.core.errors import Code, Failure, Owner, not_found
+from app.core.errors import Code, Failure, Owner, invalid, not_found
 
 
 class Scope(StrEnum):
@@ -47,6 +47,23 @@ class Limits:
     max_result_bytes: int = 80_000
     timeout: float = 30
     connections: int = 10
+
+
+_BOUNDS = {
+    "actor_rate": (0, 1_000_000_000),
+    "tenant_rate": (0, 1_000_000_000),
+    "max_rows": (1, 1_000_000),
+    "max_result_bytes": (1000, 16_000_000),
+    "timeout": (0.01, 86_400),
+    "connections": (1, 1000),
+}
+
+
+def check_limit(name: str, value: float) -> float:
+    low, high = _BOUNDS[name]
+    if not low <= value <= high:
+        raise invalid(f"{name.replace('_', '-')} cannot be {value}.", f"Choose from {low:,} to {high:,}.")
+    return value
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,10 +123,9 @@ class Tenant:
             if name is None or database.name == name:
                 return database
         if not self.databases:
-            raise Failure(
-                Code.NOT_FOUND,
-                f"Tenant {self.name} has no database.",
-                f"An operator can add one with `gatepost db add {self.name} NAME --url DSN`.",
+            message = f"Tenant {self.name} has no database."
+            raise Failure(Code.NOT_FOUND, message, "An operator can add one with `gatepost db add`.").about(
+                "no database"
             )
         raise not_found("database", name, f"Use one of: {', '.join(d.name for d in self.databases)}.")
 

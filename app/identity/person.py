@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from app.core.codec import Json
 from app.core.model import Scope, own_scopes
+from app.core.names import fold
 from app.core.settings import Settings
-from app.store.names import fold
 
 
 class Person(NamedTuple):

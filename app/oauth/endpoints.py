@@ -12,6 +12,7 @@ from starlette.routing import Route
 from app.core.codec import Json
 from app.core.errors import Code, ControlUnavailable, Failure, Unauthenticated, not_found
 from app.core.model import Scope, own_scopes
+from app.core.names import fold
 from app.core.settings import Settings
 from app.identity import bearer, memberships
 from app.identity.discovery import RESOURCE_METADATA_PATH, resource_metadata
@@ -20,7 +21,6 @@ from app.oauth.authorize import authorize, check_parameters
 from app.oauth.clients import Client
 from app.oauth.errors import OAuthError
 from app.oauth.grants import Grants
-from app.store.names import fold
 from app.web.errors import status_of
 from app.web.requests import read_form, read_json
 from app.web.site import site_of

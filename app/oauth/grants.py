@@ -56,7 +56,7 @@ class Grants(NamedTuple):
                 _CODE_LIFE,
             )
             details = {"grant": grant.id, "client": client.name, "redirect_uri": redirect_uri, "scopes": sorted(scopes)}
-            await record_action(transaction, caller, "consent", details)
+            await record_action(transaction, caller.owner, "consent", details)
         return code
 
     async def for_code(self, client: Client, code: str, redirect_uri: str | None, verifier: str) -> Json:
@@ -123,7 +123,7 @@ class Grants(NamedTuple):
                 )
                 return await self._access(transaction, caller, scopes) | {"refresh_token": refresh_token}
             await tokens.revoke(transaction, secret["grant_id"])
-            await record_action(transaction, caller, "revoke", {"grant": secret["grant_id"], "cause": "reuse"})
+            await record_action(transaction, caller.owner, "revoke", {"grant": secret["grant_id"], "cause": "reuse"})
         raise OAuthError("invalid_grant", "That was already used, so it may be stolen. The grant is now revoked.")
 
     async def _access(self, control: Control, caller: Caller, asked: frozenset[Scope]) -> Json:

@@ -21,6 +21,7 @@ from starlette.types import Receive, Scope, Send
 
 from app.aio.batch import Batcher
 from app.aio.budget import offload, sender
+from app.api import routes as api
 from app.console import routes as console
 from app.core.codec import Json
 from app.core.errors import ProtocolError
@@ -60,6 +61,7 @@ class Gatepost(Starlette):
             Mount("/static", StaticFiles(directory=pages.STATIC)),
             *signin.routes,
             *console.routes,
+            *api.routes,
             *oauth.routes(settings),
         ]
         super().__init__(routes=routes, exception_handlers=errors.handlers, lifespan=type(self)._lifespan)
@@ -91,6 +93,7 @@ class Gatepost(Starlette):
                 signal.signal(number, partial(self._start_draining, signal.getsignal(number)))
         async with running_wiring(self._settings, self._draining, self._extra_features) as self.wiring:
             self.state.site, self.state.console = self.wiring.site, self.wiring.console
+            self.state.managers = self.wiring.console.managers
             tune_process()
             yield
         writer.flush()  # uvicorn ends the process by raising its signal again, which skips exit handlers.

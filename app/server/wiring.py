@@ -1,4 +1,4 @@
-"""Builds one gateway process: the features, the pipeline over them, and the three faces over that."""
+"""Builds one gateway process: the features, the pipeline over them, and the faces over that."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -37,6 +37,7 @@ from app.transport.endpoint import Endpoint
 from app.transport.open_requests import OpenRequests
 from app.transport.origins import Origins
 from app.transport.refusals import Refusals
+from app.web.managers import Managers
 from app.web.site import Site
 
 FeatureFactory = Callable[[Events], Feature]
@@ -63,7 +64,7 @@ async def running_wiring(
             issuer = Issuer(settings.jwt_issuer, settings.jwt_audience, settings) if settings.jwt_issuer else None
             endpoint = _endpoint(resources, pipeline, issuer, draining)
             site = make_site(settings, resources.control, endpoint, issuer)
-            console = Console(resources.console_control, pipeline, resources.sources)
+            console = Console(Managers(resources.console_control, pipeline), pipeline, resources.sources)
             async with (
                 every(1, partial(_sample_gauges, resources.pools, endpoint)),
                 every(5, endpoint.authenticator.tidy),

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from app.core.change import Change
 from app.core.codec import Json
-from app.core.errors import Code, Failure, invalid, not_found
+from app.core.errors import Code, Failure, invalid, missing
 from app.core.model import Caller, Scope
 from app.store.actions import record_action
 from app.store.control import Control, Row
@@ -92,7 +92,7 @@ async def decide(control: Control, approver: Caller, approval_id: str, *, approv
             approver.tenant.id,
         )
         if approval is None:
-            raise not_found("approval", approval_id, "See `gatepost approval list`.")
+            raise missing("approval", approval_id)
         if approval["state"] != "pending" or approval["is_late"]:
             state = "expired" if approval["state"] == "pending" else approval["state"]
             raise invalid(f"That write is already {state}.", "The caller can ask again.")
@@ -112,7 +112,7 @@ async def decide(control: Control, approver: Caller, approval_id: str, *, approv
         )
         await record_action(
             transaction,
-            approver,
+            approver.owner,
             "approve" if approve else "deny",
             {"id": approval["id"], "write": approval["summary"]},
         )

@@ -35,7 +35,7 @@ async def maintain(control: Control, retention_days: int) -> None:
     span = timedelta(days=max(1, retention_days // _MOST_PARTITIONS) if retention_days else _USUAL_DAYS)
     with suppress(asyncpg.LockNotAvailableError):
         async with control.transaction() as transaction:
-            if not await transaction.value("select pg_try_advisory_xact_lock(hashtextextended('gatepost audit', 0))"):
+            if not await transaction.try_lock("audit"):
                 return
             await transaction.script(_BRIEF_LOCKS)
             partitions = [_Partition(*row) for row in await transaction.fetch(_PARTITIONS)]

@@ -78,6 +78,9 @@ class Control:
         """Held to the end of the transaction."""
         await self.fetch("select pg_advisory_xact_lock(hashtextextended($1, 0))", f"gatepost {name}")
 
+    async def try_lock(self, name: str) -> bool:
+        return bool(await self.value("select pg_try_advisory_xact_lock(hashtextextended($1, 0))", f"gatepost {name}"))
+
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Self]:
         """Whatever the server's default isolation, a statement after a lock sees what its last holder did."""

@@ -7,11 +7,11 @@ from uuid import UUID
 
 from app.core.codec import Json
 from app.core.dsn import parse_dsn
-from app.core.errors import Code, Failure, not_found
+from app.core.errors import Code, Failure, missing
 from app.core.model import Database
+from app.core.names import fold
 from app.store import secrets
 from app.store.control import Control
-from app.store.names import fold
 
 
 async def save(
@@ -54,7 +54,7 @@ def shared_login(other_tenant: str) -> Failure:
     return Failure(
         Code.FORBIDDEN,
         f"Tenant {other_tenant} already uses this login, and two tenants never share one.",
-        "Create another role, or let `--provision` do it from an admin's connection string. A standby counts as its "
+        "Create another role, or provision one from an admin's connection string. A standby counts as its "
         "primary, and so does a copy while the original cannot be reached.",
     )
 
@@ -131,16 +131,8 @@ async def listing(control: Control, tenant_id: UUID | None) -> list[Json]:
     ]
 
 
-async def allow_function(control: Control, tenant_id: UUID, name: str, function: str, *, allowed: bool) -> None:
-    await _change(
-        control,
-        """update tenant_database
-           set allowed_functions = array_remove(allowed_functions, $3) || $4::text[]""",
-        tenant_id,
-        name,
-        function,
-        [function] if allowed else [],
-    )
+async def set_allowed_functions(control: Control, tenant_id: UUID, name: str, functions: frozenset[str]) -> None:
+    await _change(control, "update tenant_database set allowed_functions = $3", tenant_id, name, sorted(functions))
 
 
 async def remove(control: Control, tenant_id: UUID, name: str) -> None:
@@ -149,4 +141,4 @@ async def remove(control: Control, tenant_id: UUID, name: str) -> None:
 
 async def _change(control: Control, sql: str, tenant_id: UUID, name: str, *values: object) -> None:
     if not await control.row(f"{sql} where tenant_id = $1 and name = $2 returning id", tenant_id, fold(name), *values):
-        raise not_found("database", name, "See `gatepost db list`.")
+        raise missing("database", name)

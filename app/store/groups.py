@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from uuid import UUID
 
 from app.core.codec import Json
-from app.core.errors import invalid, not_found
+from app.core.errors import invalid, missing
 from app.core.model import Role
 from app.store.control import Control
 
@@ -52,7 +52,7 @@ async def remove(control: Control, tenant_id: UUID, group: str) -> None:
     sql = "delete from group_mapping where tenant_id = $1 and name = $2 returning 1"
     async with control.transaction() as transaction:
         if not await transaction.row(sql, tenant_id, group.strip()):
-            raise not_found("group mapping", group, "See `gatepost group list`.")
+            raise missing("group mapping", group)
         await _settle(transaction, tenant_id)
 
 

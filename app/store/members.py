@@ -4,10 +4,10 @@ from typing import Literal
 from uuid import UUID
 
 from app.core.codec import Json
-from app.core.errors import invalid, not_found
+from app.core.errors import invalid, missing
 from app.core.model import Role
+from app.core.names import check_actor, fold
 from app.store.control import Control, Row
-from app.store.names import check_actor, fold
 
 Origin = Literal["added", "invited", "group", "former"]
 """An operator added the member, a tenant admin did, or a group mapping did. A former member has lost their group."""
@@ -33,7 +33,7 @@ async def add(
         is_agent,
         origin,
     ):
-        raise invalid(f"{fold(actor)} is already a member.", "Change the role with `gatepost member set`.")
+        raise invalid(f"{fold(actor)} is already a member.", "Change their role instead.").about("existing member")
 
 
 async def add_if_missing(
@@ -58,11 +58,24 @@ async def add_if_missing(
     )
 
 
-async def find(control: Control, tenant_id: UUID, actor: str, hint: str = "See `gatepost member list`.") -> Row:
-    member = await control.row("select * from member where tenant_id = $1 and actor = $2", tenant_id, fold(actor))
-    if member is None:
-        raise not_found("member", actor, hint)
+async def get(control: Control, tenant_id: UUID, actor: str) -> Row | None:
+    return await control.row("select * from member where tenant_id = $1 and actor = $2", tenant_id, fold(actor))
+
+
+async def find(control: Control, tenant_id: UUID, actor: str) -> Row:
+    if not (member := await get(control, tenant_id, actor)):
+        raise missing("member", actor)
     return member
+
+
+async def tenants_of(control: Control, actor: str) -> list[str]:
+    sql = "select t.name from member m join tenant t on t.id = m.tenant_id where actor = $1 order by 1"
+    return [row["name"] for row in await control.fetch(sql, fold(actor))]
+
+
+async def was_removed(control: Control, tenant_id: UUID, actor: str) -> bool:
+    sql = "select true from removed_member where tenant_id = $1 and actor = $2"
+    return bool(await control.value(sql, tenant_id, fold(actor)))
 
 
 async def listing(control: Control, tenant_id: UUID | None) -> list[Json]:
@@ -87,8 +100,8 @@ async def change(
     """Whatever is None stays as it is."""
     member = await find(control, tenant_id, actor)
     if role not in {None, member["role"]} and member["origin"] in {"group", "former"}:
-        hint = "An operator can change the group's role, or give this member their own with `gatepost member add`."
-        raise invalid(f"The role of {member['actor']} comes from a group.", hint)
+        hint = "An operator can change the group's role, or add this member to the tenant directly."
+        raise invalid(f"The role of {member['actor']} comes from a group.", hint).about("role from group")
     await control.fetch(
         """update member set role = coalesce($2, role), suspended = coalesce($3, suspended),
                              is_agent = coalesce($4, is_agent)
@@ -103,3 +116,4 @@ async def change(
 async def remove(control: Control, tenant_id: UUID, actor: str) -> None:
     member = await find(control, tenant_id, actor)
     await control.fetch("delete from member where id = $1", member["id"])
+    await control.fetch("insert into removed_member values ($1, $2) on conflict do nothing", tenant_id, member["actor"])

@@ -7,20 +7,11 @@ from uuid import UUID
 import orjson
 
 from app.core.codec import Json, dumps
-from app.core.errors import invalid, not_found
-from app.core.model import Limits, Tenant, WriteMode
+from app.core.errors import invalid, missing
+from app.core.model import Limits, Tenant, WriteMode, check_limit
+from app.core.names import check_name, fold
 from app.store import databases, upstreams
 from app.store.control import Control
-from app.store.names import check_name, fold
-
-_BOUNDS = {
-    "actor_rate": (0, 1_000_000_000),
-    "tenant_rate": (0, 1_000_000_000),
-    "max_rows": (1, 1_000_000),
-    "max_result_bytes": (1000, 16_000_000),
-    "timeout": (0.01, 86_400),
-    "connections": (1, 1000),
-}
 
 
 async def add(control: Control, name: str) -> UUID:
@@ -29,15 +20,25 @@ async def add(control: Control, name: str) -> UUID:
         "insert into tenant (name) values ($1) on conflict do nothing returning id", name
     )
     if tenant_id is None:
-        raise invalid(f"Tenant {name} already exists.", f"See it with `gatepost tenant show {name}`.")
+        raise invalid(f"Tenant {name} already exists.", "Choose another name.").about("existing tenant")
+    return tenant_id
+
+
+async def id_of(control: Control, name: str) -> UUID | None:
+    tenant_id: UUID | None = await control.value("select id from tenant where name = $1", fold(name))
     return tenant_id
 
 
 async def find(control: Control, name: str) -> UUID:
-    tenant_id: UUID | None = await control.value("select id from tenant where name = $1", fold(name))
-    if tenant_id is None:
-        raise not_found("tenant", name, "See `gatepost tenant list`, or add it with `gatepost tenant add`.")
+    if not (tenant_id := await id_of(control, name)):
+        raise missing("tenant", name)
     return tenant_id
+
+
+async def load_all(control: Control) -> dict[str, Tenant]:
+    ids = [row["id"] for row in await control.fetch("select id from tenant order by name")]
+    loaded = await load(control, ids)
+    return {loaded[each].name: loaded[each] for each in ids if each in loaded}
 
 
 async def load(control: Control, ids: Sequence[UUID]) -> dict[UUID, Tenant]:
@@ -53,7 +54,7 @@ async def load(control: Control, ids: Sequence[UUID]) -> dict[UUID, Tenant]:
             id=row["id"],
             name=row["name"],
             limits=Limits(**orjson.loads(row["limits"])),
-            databases=tuple(owned[row["id"]]),
+            databases=tuple(sorted(owned[row["id"]], key=lambda each: each.name != row["default_database"])),
             writes=row["writes"],
             tasks=row["tasks"],
             suspended=row["suspended"],
@@ -72,7 +73,8 @@ async def get(control: Control, name: str) -> Tenant:
 async def listing(control: Control, only: UUID | None = None) -> list[Json]:
     rows = await control.fetch(
         """select name, suspended,
-                  array(select name from tenant_database where tenant_id = t.id order by id) as databases,
+                  array(select name from tenant_database where tenant_id = t.id
+                        order by name is distinct from default_database, id) as databases,
                   (select count(*) from member where tenant_id = t.id) as members,
                   writes, tasks, created_at, limits
            from tenant t where $1::uuid is null or id = $1 order by name""",
@@ -100,11 +102,7 @@ async def change(
     suspended: bool | None = None,
 ) -> None:
     """Whatever is None stays as it is."""
-    given = {name: value for name, value in limits.items() if value is not None}
-    for name, value in given.items():
-        low, high = _BOUNDS[name]
-        if not low <= value <= high:
-            raise invalid(f"{name.replace('_', '-')} cannot be {value}.", f"Choose from {low:,} to {high:,}.")
+    given = {name: check_limit(name, value) for name, value in limits.items() if value is not None}
     await control.fetch(
         """update tenant set limits = limits || $2, writes = coalesce($3, writes),
                              tasks = coalesce($4, tasks), suspended = coalesce($5, suspended)
@@ -115,6 +113,10 @@ async def change(
         tasks,
         suspended,
     )
+
+
+async def set_default_database(control: Control, tenant_id: UUID, name: str | None) -> None:
+    await control.fetch("update tenant set default_database = $2 where id = $1", tenant_id, name)
 
 
 async def remove(control: Control, tenant_id: UUID) -> None:

@@ -12,9 +12,9 @@ from uuid import UUID
 from app.core.codec import Json
 from app.core.errors import Code, Failure, Owner, invalid
 from app.core.model import ROLE_SCOPES, Caller, Scope
+from app.core.names import fold
 from app.store import members
 from app.store.control import Control, Row
-from app.store.names import fold
 
 Kind = Literal["personal", "access", "grant", "client"]
 
@@ -31,6 +31,8 @@ _IS_REVOKED = """(k.revoked_at is not null
         where (select revoked_at is null from token where id = ancestor))
     or cardinality(k.issuers) > (select count(*) from member a where a.id = any(k.issuers)
         and (a.id = k.member_id or (a.role = 'admin' and not a.suspended and a.origin <> 'former'))))"""
+_ISSUED_BY = f"""k.tenant_id = $1 and $2 = any(k.issuers) and k.member_id <> $2
+                 and k.expires_at > now() and not {_IS_REVOKED}"""
 _SELECT = f"""select k.id, k.kind, k.digest, k.tenant_id, k.member_id, k.scopes, k.expires_at, k.issuers, k.lineage,
                      {_IS_REVOKED} as is_revoked, m.actor, m.role, m.is_agent, m.suspended, m.origin
               from token k join member m on m.id = k.member_id"""
@@ -80,14 +82,12 @@ async def issue(
         if len(issuer.lineage) > _MAX_LINEAGE and kind != "access":
             raise invalid("This token comes from a long chain of others.", "Sign in with an earlier one.")
     async with control.transaction() as transaction:
-        if not issuer:
-            await members.add_if_missing(transaction, tenant_id, actor, is_agent=kind == "client")
         member = await members.find(transaction, tenant_id, actor)
         if not issuer and (beyond := set(scopes) - ROLE_SCOPES[member["role"]]):
             raise invalid(
                 f"{member['actor']} is a {member['role']}, and that role lacks {', '.join(sorted(beyond))}.",
-                "A token can only narrow its member's scopes. Change the role with `gatepost member set`.",
-            )
+                "A token can only narrow its member's scopes. Change the role first.",
+            ).about("scope beyond role")
         if kind == "client" and not member["is_agent"]:
             raise invalid(f"{member['actor']} is a person, and client credentials are for agents.", "Name an agent.")
         if member["origin"] == "former":
@@ -150,20 +150,46 @@ async def listing(control: Control, tenant_id: UUID | None, actor: str | None = 
     return [dict(row) for row in rows]
 
 
-async def revoke(control: Control, token_or_id: str, tenant_id: UUID | None = None) -> str:
-    """Returns the token's id. Doing it again writes nothing, since each write empties the tenant's caches."""
+async def find(control: Control, token_or_id: str, tenant_id: UUID | None) -> Row | None:
     given = token_or_id.strip()
-    token_id: str | None = await control.value(
-        """with found as (select id from token where (id = $1 or digest = $2) and tenant_id = coalesce($3, tenant_id)),
-                revoked as (update token set revoked_at = now() where id in (table found) and revoked_at is null)
-           table found""",
+    return await control.row(
+        """select k.id, t.name as tenant, m.actor, kind, scopes, label, expires_at, revoked_at is not null as revoked
+           from token k join member m on m.id = k.member_id join tenant t on t.id = k.tenant_id
+           where (k.id = $1 or digest = $2) and t.id = coalesce($3, t.id)""",
         given if given.startswith("tok_") else None,
         digest(given),
         tenant_id,
     )
-    if token_id is None:
-        raise Failure(Code.NOT_FOUND, "There is no such token.", "See the ids in `gatepost token list`.")
-    return token_id
+
+
+async def revoke(control: Control, token_or_id: str, tenant_id: UUID | None = None) -> None:
+    """Doing it again writes nothing, since each write empties the tenant's caches."""
+    if token := await find(control, token_or_id, tenant_id):
+        await control.fetch("update token set revoked_at = now() where id = $1 and revoked_at is null", token["id"])
+
+
+async def issued_by(control: Control, tenant_id: UUID, member_id: UUID) -> list[Json]:
+    rows = await control.fetch(
+        f"""select k.id, m.actor, k.kind, k.label, k.last_used_at from token k join member m on m.id = k.member_id
+            where {_ISSUED_BY} and k.kind <> 'access' order by m.actor, k.created_at""",
+        tenant_id,
+        member_id,
+    )
+    return [dict(row) for row in rows]
+
+
+async def take_over(control: Control, tenant_id: UUID, member_id: UUID, successor: UUID | None) -> None:
+    """What a member issued to others no longer depends on them, or on their tokens, but on their successor if any."""
+    await control.fetch(
+        f"""update token k
+            set issuers = array(select distinct each from unnest(k.issuers || $3::uuid) each where each <> $2),
+                lineage = array(select ancestor from unnest(k.lineage) with ordinality listed(ancestor, position)
+                                where (select member_id from token where id = ancestor) <> $2 order by position)
+            where {_ISSUED_BY}""",
+        tenant_id,
+        member_id,
+        successor,
+    )
 
 
 async def mark_used(control: Control, ids: Collection[str]) -> None:

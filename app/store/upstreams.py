@@ -8,11 +8,11 @@ from uuid import UUID
 import orjson
 
 from app.core.codec import Json, dumps
-from app.core.errors import not_found
+from app.core.errors import missing
 from app.core.model import Upstream
+from app.core.names import fold
 from app.store import secrets
 from app.store.control import Control, Row
-from app.store.names import fold
 
 
 async def save(control: Control, tenant_id: UUID, upstream: Upstream, problem: str | None) -> None:
@@ -114,4 +114,4 @@ async def remove(control: Control, tenant_id: UUID, name: str) -> None:
     if not await control.row(
         "delete from upstream where tenant_id = $1 and name = $2 returning 1", tenant_id, fold(name)
     ):
-        raise not_found("upstream", name, "See `gatepost upstream list`.")
+        raise missing("upstream", name)

@@ -14,11 +14,12 @@ import yaml
 
 from app.aio.budget import MAX_CONTAINERS
 from app.core.model import Database, Upstream
-from app.features.packs import store
 from app.features.packs.file import PackFile
 from app.features.upstreams import attaching
+from app.manage import packs
 from app.store import tenants
 from bench.client import Request, tool
+from bench.managing import as_operator
 from bench.neighbours.sender import encoded, write
 from bench.neighbours.stage import TENANT, Stage, is_ready
 from bench.process import BenchError
@@ -100,7 +101,7 @@ async def listings(stage: Stage) -> AsyncIterator[None]:
         for n in range(10 * stage.scale)
     ]
     pack = PackFile("pack", yaml.safe_dump({"name": "numbers", "resources": resources}).encode())
-    await store.add(stage.control, [TENANT], pack)
+    await packs.put(as_operator(stage.control), [TENANT], pack)
     await stage.limit(actor_rate=1)
     yield
     await stage.sender.keep_posting(encoded(Request("resources/list", {})), 16 * stage.scale, SECONDS)

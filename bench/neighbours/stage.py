@@ -15,11 +15,11 @@ import httpx2
 
 from app.core.model import Database
 from app.core.settings import Settings
-from app.postgres.provision import registration
 from app.server.storage import ready_control
 from app.store import databases, members, tenants, tokens
 from app.store.control import Control
 from bench.client import http
+from bench.managing import add_database
 from bench.neighbours.sender import Sender
 from bench.postgres import Postgres
 from bench.process import BenchError, free_port
@@ -66,7 +66,8 @@ async def staged(postgres: Postgres, scale: int, *, reads_log: bool) -> AsyncIte
         noisy, quiet = await tenants.add(control, TENANT), await tenants.add(control, "quiet")
         await tenants.change(control, noisy, tasks=True)
         await tenants.change(control, quiet, limits={"actor_rate": 1_000_000, "tenant_rate": 1_000_000})
-        await registration.add(control, await tenants.get(control, "quiet"), Database("main", postgres.reader_url()))
+        await add_database(control, "quiet", postgres.reader_url())
+        await members.add(control, quiet, "agent")
         await members.add(control, noisy, "agent", "admin")
         sender, token = (
             Sender(port, await tokens.create(control, noisy, "agent")),

@@ -10,12 +10,11 @@ from pathlib import Path
 import yaml
 
 from app.core.codec import Json
-from app.core.model import Database
 from app.core.settings import Settings
-from app.postgres.provision import registration
 from app.server.storage import ready_control
-from app.store import tenants, tokens
+from app.store import members, tenants, tokens
 from bench.client import Request, tool
+from bench.managing import add_database
 from bench.postgres import CONTROL, DATA, PEER_LOGIN
 from bench.process import run
 from bench.servers.base import LOOKUP_DESCRIPTION, LOOKUP_NAME, LOOKUP_PARAMETER, LOOKUP_STATEMENT, Server, Site
@@ -85,7 +84,7 @@ class Gatepost(Server):
             for name, url in urls.items():
                 tenant_id = await tenants.add(control, name)
                 await tenants.change(control, tenant_id, limits=_LIMITS)
-                tenant = await tenants.get(control, name)
-                await registration.add(control, tenant, Database("main", url), provision=provision)
+                await add_database(control, name, url, provision=provision)
+                await members.add(control, tenant_id, "agent")
                 created.append(await tokens.create(control, tenant_id, "agent"))
         return created

@@ -114,7 +114,9 @@ def test_consent_after_the_session_has_ended_comes_back_to_consent(flow):
 
 
 def test_an_agent_needs_its_secret_to_revoke(oauth):
-    agent = run(tokens.issue(oauth.control, oauth.tenant().id, "bot", "client", (), timedelta(hours=1)))
+    tenant = oauth.tenant()
+    tenant.token("bot", is_agent=True)
+    agent = run(tokens.issue(oauth.control, tenant.id, "bot", "client", (), timedelta(hours=1)))
     url, own = f"{oauth.gateways[0].url}/oauth", (agent.id, agent.secret)
     token = http.post(f"{url}/token", data={"grant_type": "client_credentials"}, auth=own).json()["access_token"]
     assert http.post(f"{url}/revoke", data={"token": token}, auth=(agent.id, "wrong")).status_code == 401

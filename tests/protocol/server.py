@@ -37,7 +37,7 @@ class Fixtures:
         ]
 
     async def _announce(self, kind, call, arguments):
-        await broadcast(self._app.parts.control, Event(call.caller.tenant.id, kind, arguments.get("uri", "")))
+        await broadcast(self._app.wiring.control, Event(call.caller.tenant.id, kind, arguments.get("uri", "")))
         return text_result("Announced.")
 
     def _count_change(self, event):

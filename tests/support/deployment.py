@@ -11,6 +11,8 @@ import httpx2
 
 from app.core.model import Database
 from app.core.settings import Settings
+from app.manage.operation import Manager
+from app.manage.principal import Principal
 from app.postgres.provision import registration
 from app.server.storage import ready_control
 from app.store import members, tenants, tokens
@@ -85,6 +87,7 @@ class Deployment:
     def __enter__(self):
         settings = Settings(database_url=self.database.url, secret_key=[self.secret_key], _env_file=None)
         self.control = run(self._stack.enter_async_context(ready_control(settings)))
+        self.manager = Manager(self.control, Principal("tests"))
         return self
 
     def __exit__(self, *_):
@@ -133,13 +136,15 @@ class Tenant:
         run(tenants.change(self.control, self.id, **changes))
 
     def add_database(self, database, **options):
-        return run(registration.add(self.control, self.snapshot(), database, **options))
+        return run(registration.save(self.control, self.snapshot(), database, **options))
 
     def caller(self, actor="agent@example.com", role="reader", *, is_agent=False, **token_options):
         """A new token, pointed at the deployment's first gateway."""
+        return Caller(self.deployment.gateways[0].mcp_url, self.token(actor, role, is_agent=is_agent, **token_options))
+
+    def token(self, actor, role="reader", *, is_agent=False, **token_options):
         run(members.add_if_missing(self.control, self.id, actor, role, is_agent=is_agent))
-        token = run(tokens.create(self.control, self.id, actor, **token_options))
-        return Caller(self.deployment.gateways[0].mcp_url, token)
+        return run(tokens.create(self.control, self.id, actor, **token_options))
 
     def audited(self, outcome):
         """How many requests the log has with this outcome, in records of their own and in summaries."""

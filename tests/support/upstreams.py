@@ -4,8 +4,8 @@ import socket
 import subprocess
 from contextlib import contextmanager
 
-from app.core.model import Upstream
-from app.features.upstreams import attaching
+from app.manage import upstreams
+from app.manage.specs import UpstreamSpec
 from tests.support.tools import eventually, run
 
 
@@ -25,5 +25,6 @@ def listening(port, command, **options):
             process.kill()
 
 
-def attach(tenant, url, name="up", **options):
-    return run(attaching.add(tenant.control, tenant.snapshot(), Upstream(name, url, **options)))
+def attach(tenant, url, name="up", *, allowed_tools=(), least_role=None, **options):
+    spec = UpstreamSpec(url=url, tools=allowed_tools, role=least_role, **options)
+    return run(upstreams.put(tenant.deployment.manager, tenant.name, name, spec))

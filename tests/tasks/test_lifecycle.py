@@ -12,7 +12,7 @@ from app.features.tasks import receipts
 from app.features.tasks.actions import perform
 from app.features.tasks.board import Board
 from app.identity.authenticator import authenticate_once
-from app.store import signing_keys, tokens
+from app.store import signing_keys
 from tests.support.tools import run
 
 ACTORS = st.sampled_from("ab")
@@ -44,10 +44,7 @@ def test_the_queue_agrees_with_its_model(deployment):
             super().__init__()
             self.tenant, self.model, self.receipts = deployment.tenant(), [], {}
             self.tenant.set(tasks=True)
-            self.callers = {
-                actor: run(authenticate_once(control, run(tokens.create(control, self.tenant.id, actor))))
-                for actor in "ab"
-            }
+            self.callers = {actor: run(authenticate_once(control, self.tenant.token(actor))) for actor in "ab"}
 
         def attempt(self, actor, action, **arguments):
             try:

@@ -51,7 +51,7 @@ def no_error_is_logged(gateway, tenant):
     yield
     logged = gateway.log.read_bytes()[before:].decode()
     assert "hush" not in logged
-    assert "app/upstreams" not in logged
+    assert "app/features/upstreams" not in logged
 
 
 def test_a_broken_answer_fails_once_and_frees_its_connection(tenant, caller, mock):

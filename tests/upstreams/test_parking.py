@@ -12,7 +12,7 @@ from tests.upstreams.mock import DONE
 FORM = {"message": "Sure?", "requestedSchema": {"type": "object", "properties": {}}}
 IMPATIENT = """
 from app.cli.main import main
-from app.upstreams import parking
+from app.features.upstreams import suspended_calls as parking
 parking.ANSWER_SECONDS, parking.BEAT_SECONDS = 1, 0.3
 main()
 """

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from app.core.errors import Failure
 from app.core.feature import MAX_TOOL_NAME
 from app.core.parameters import Parameter, Type
-from app.features.packs.document import Place
+from app.core.spec import Folded, Place, Spec, Text
 
 
 def _fits_cursor(name: str) -> str:
@@ -19,26 +19,11 @@ def _fits_cursor(name: str) -> str:
     return name
 
 
-Folded = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Text = Annotated[str, Field(min_length=1)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$"), AfterValidator(_fits_cursor)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=64)]
 
 
-class Part(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", str_strip_whitespace=True, use_attribute_docstrings=True, allow_inf_nan=False
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _skip_empty_keys(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        return {key: value for key, value in given.items() if value is not None or key == "default"}
-
-
-class ParameterSpec(Part):
+class ParameterSpec(Spec):
     name: Variable
     type: Annotated[Type, Folded]
     description: Text
@@ -97,7 +82,7 @@ class ParameterSpec(Part):
         return self
 
 
-class Offered(Part):
+class Offered(Spec):
     name: Name
     description: Text
     parameters: list[ParameterSpec] = []
@@ -127,7 +112,7 @@ class ResourceSpec(Offered):
     """SQL for the instances to list, with one column for each parameter, in their order."""
 
 
-class QuerySpec(Part):
+class QuerySpec(Spec):
     name: Variable
     """The variable that holds its rows in the messages."""
     parameters: list[Variable] = []
@@ -135,7 +120,7 @@ class QuerySpec(Part):
     statement: Text
 
 
-class MessageSpec(Part):
+class MessageSpec(Spec):
     role: Annotated[Literal["user", "assistant"], Folded] = "user"
     template: Text
     """Jinja text that is given the parameters and each query's rows."""
@@ -146,13 +131,13 @@ class PromptSpec(Offered):
     messages: list[MessageSpec] = Field(min_length=1)
 
 
-class Pack(Part):
+class Pack(Spec):
     """A Gatepost pack."""
 
     name: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]*$", max_length=40), Folded]
     description: str = ""
     database: Annotated[Text, Folded] | None = None
-    """Which of the tenant's databases it runs on. The default is the first."""
+    """Which of the tenant's databases it runs on. Without this, the default one."""
     allow: list[Text] = []
     """Functions and views that the guard would refuse, which this pack's own statements may use."""
     tools: list[ToolSpec] = []
@@ -161,6 +146,19 @@ class Pack(Part):
 
     def stored(self) -> str:
         return self.model_dump_json(exclude_unset=True)
+
+    def for_database(self, name: str) -> dict[str, Any]:
+        """A copy that runs on that database, with names of its own. It has yet to be validated."""
+        copy = self.model_dump(exclude_unset=True)
+        copy.update(name=f"{self.name}-{name}", database=name)
+        prefix = name if name[0].isalpha() else f"db{name}"
+        for (section, index), _ in self.entries():
+            entry = copy[str(section)][index]
+            entry["name"] = f"{prefix}_{entry['name']}"
+            entry["description"] += f" It uses the database {name}."
+            if "uri" in entry:
+                entry["uri"] = f"{prefix.replace('_', '-')}-{entry['uri']}"
+        return copy
 
     def entries(self) -> Iterator[tuple[Place, Offered]]:
         for section in ("tools", "resources", "prompts"):

@@ -8,13 +8,11 @@ from typing import Any
 
 import yaml
 
-Place = tuple[str | int, ...]
+from app.core.spec import Place
 
 MAX_BYTES = 2_000_000
 _MAX_DEPTH = 20
-# Aliases repeat text, so a small file could otherwise stand for a huge one.
-_MAX_EXPANDED_CHARS = 2 * MAX_BYTES
-# A value takes far longer to check than a character does. This allows 100,000 of them.
+# A value takes far longer to check than a character does. This allows a pack 100,000 of them.
 _CHARS_PER_VALUE = 40
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
@@ -26,9 +24,16 @@ class Unreadable(Exception):
 
 
 class Document:
-    def __init__(self, content: bytes) -> None:
-        if len(content) > MAX_BYTES:
-            raise Unreadable(1, f"A pack has at most {MAX_BYTES:,} bytes. Split it into several.")
+    def __init__(
+        self, content: bytes, noun: str = "pack", max_bytes: int = MAX_BYTES, exact_keys_in: str | None = None
+    ) -> None:
+        """The letter case of keys is ignored, except in the mappings that are called `exact_keys_in`."""
+        if len(content) > max_bytes:
+            raise Unreadable(1, f"A {noun} has at most {max_bytes:,} bytes. Split it into several.")
+        self._noun = noun
+        self._exact_keys_in = exact_keys_in
+        # Aliases repeat text, so a small file could otherwise stand for a huge one.
+        self._max_chars = 2 * max_bytes
         self._events: Iterator[Any] = yaml.parse(content, yaml.CBaseLoader)
         self._lines: dict[Place, int] = {(): 1}
         self._anchors: dict[str, tuple[Any, int]] = {}
@@ -52,7 +57,7 @@ class Document:
         for event in self._events:
             if isinstance(event, yaml.NodeEvent) and (node := self._node(event, ())) is not None:
                 if value is not None:
-                    raise _at(event, "A file holds one pack. Move what follows `---` to a file of its own.")
+                    raise _at(event, f"A file holds one {self._noun}. Move what follows `---` to a file of its own.")
                 value = node
         return value
 
@@ -90,7 +95,8 @@ class Document:
         for event in self._children():
             if not isinstance(event, yaml.ScalarEvent):
                 raise _at(event, "A key must be a word. Quote text that starts with { or [.")
-            key = event.value.strip().lower()
+            key = event.value.strip()
+            key = key if place[-1:] == (self._exact_keys_in,) else key.lower()
             if key in mapping:
                 raise _at(event, f"{key[:60]} is given twice. Remove one.")
             mapping[key] = self._node(next(self._events), (*place, key))
@@ -104,8 +110,22 @@ class Document:
 
     def _count(self, event: Any, chars: int) -> None:
         self._chars += chars
-        if self._chars > _MAX_EXPANDED_CHARS:
-            raise _at(event, "The pack has too many values, or its aliases expand to too much text. Split it.")
+        if self._chars > self._max_chars:
+            raise _at(event, f"The {self._noun} has too many values, or its aliases expand to too much text. Split it.")
+
+
+class _Writer(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Writer.add_representer(
+    str, lambda writer, text: writer.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+)
+
+
+def as_yaml(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Writer, sort_keys=False, allow_unicode=True, width=120)
 
 
 def _at(event: Any, message: str) -> Unreadable:

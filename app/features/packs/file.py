@@ -8,15 +8,15 @@ from typing import NamedTuple, Self
 
 from jinja2 import TemplateSyntaxError
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from app.core import sdk
 from app.core.errors import Code, Failure, invalid
 from app.core.feature import BUILT_IN_SCHEMES, BUILT_IN_TOOLS
 from app.core.parameters import Parameter
+from app.core.spec import Place, Problem, problems_in, refusal_of
 from app.core.text import counted
 from app.features.packs.definition import Offered, Pack, PromptSpec, ResourceSpec, ToolSpec
-from app.features.packs.document import MAX_BYTES, Document, Place, Unreadable
+from app.features.packs.document import MAX_BYTES, Document, Unreadable
 from app.features.packs.statements import TYPED_SO_FAR, guarded_anywhere
 from app.features.packs.templates import variables_in
 from app.postgres.guard.parameters import check_keys_vary
@@ -24,20 +24,6 @@ from app.postgres.guard.read_guard import DATA_CHANGES, check_read
 
 SHIPPED = files(__package__) / "shipped"
 SHIPPED_NAMES = tuple(sorted(each.name.removesuffix(".yaml") for each in SHIPPED.iterdir()))
-_MAX_PROBLEMS = 50
-_ADVICE = {
-    "missing": "is missing. Add it",
-    "extra_forbidden": "is not a key here. Check its spelling and indentation",
-    "model_type": "must be keys with values, such as `name: orders`",
-    "string_too_short": "is empty. Fill it in",
-    "string_pattern_mismatch": "is not a valid name. Start with a letter, and use letters, digits and underscores",
-}
-
-
-class Problem(NamedTuple):
-    place: Place
-    message: str
-    lines_in: int = 0
 
 
 class Sql(NamedTuple):
@@ -52,30 +38,26 @@ class Sql(NamedTuple):
 
 
 class PackFile:
-    def __init__(self, label: str, content: bytes) -> None:
+    def __init__(self, label: str, content: bytes, database: str | None = None) -> None:
+        """With `database`, it is a copy for that one."""
         self.label = label
         try:
             self._document = Document(content)
             self.pack = Pack.model_validate(self._document.value)
+            if database:
+                self.pack = Pack.model_validate(self.pack.for_database(database))
         except Unreadable as error:
-            raise _refusal([f"{label}:{error.line}: {error}"]) from None
+            raise refusal_of("The pack", [f"{label}:{error.line}: {error}"]) from None
         except ValidationError as error:
-            raise self.refusal(map(_explain, error.errors())) from None
+            raise self.refusal(problems_in(error, "A pack")) from None
         if problems := list(_inconsistencies(self.pack)):
             raise self.refusal(problems)
         if problems := [problem for sql in self.statements() for problem in _misfits(sql)]:
             raise self.refusal(problems)
 
     @classmethod
-    def open(cls, name: str) -> Self:
-        """A path, or the name of a pack that comes with Gatepost."""
-        shipped = SHIPPED / f"{name}.yaml"
-        try:
-            with (shipped if shipped.is_file() and not Path(name).is_file() else Path(name)).open("rb") as stream:
-                return cls(name, stream.read(MAX_BYTES + 1))
-        except OSError as error:
-            names = ", ".join(SHIPPED_NAMES)
-            raise invalid(f"{name} cannot be read: {error.strerror}.", f"Give a file, or one of: {names}.") from None
+    def open(cls, name: str, database: str | None = None) -> Self:
+        return cls(name, read_pack(name), database)
 
     def statements(self) -> Iterator[Sql]:
         for place, entry in self.pack.entries():
@@ -93,26 +75,24 @@ class PackFile:
 
     def refusal(self, problems: Iterable[Problem], tenant_name: str | None = None) -> Failure:
         lines = sorted((self._document.line(place) + lines_in, message) for place, message, lines_in in problems)
-        return _refusal([f"{self.label}:{line}: {message}" for line, message in lines], tenant_name)
+        whose = f" for {tenant_name}" if tenant_name else ""
+        return refusal_of("The pack", [f"{self.label}:{line}: {message}" for line, message in lines], whose)
+
+
+def read_pack(name: str, folder: Path = Path()) -> bytes:
+    """By its path, or the name of a pack that comes with Gatepost."""
+    shipped, path = SHIPPED / f"{name}.yaml", folder / name
+    try:
+        with (shipped if name in SHIPPED_NAMES and not path.is_file() else path).open("rb") as stream:
+            return stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        names = ", ".join(SHIPPED_NAMES)
+        raise invalid(f"{name} cannot be read: {error.strerror}.", f"Give a file, or one of: {names}.") from None
 
 
 def public_name(place: Place, entry: Offered) -> tuple[object, str]:
     """What a client knows an entry by. No two in a tenant may share it."""
     return place[0], entry.uri if isinstance(entry, ResourceSpec) else entry.name
-
-
-def _refusal(lines: Sequence[str], tenant_name: str | None = None) -> Failure:
-    whose = f" for {tenant_name}" if tenant_name else ""
-    heading = f"The pack has {len(lines)} problem{'s' * (len(lines) > 1)}{whose}, and nothing was changed."
-    return Failure(Code.INVALID_ARGUMENTS, heading, "".join(f"\n{line}" for line in lines[:_MAX_PROBLEMS]))
-
-
-def _explain(error: ErrorDetails) -> Problem:
-    place = error["loc"]
-    key = next((part for part in reversed(place) if isinstance(part, str) and part not in {"int", "float"}), "A pack")
-    if advice := _ADVICE.get(error["type"]):
-        return Problem(place, f"{key[:60]} {advice}.")
-    return Problem(place, f"{key}: {error['msg'].removeprefix('Value error, ')}.")
 
 
 def _inconsistencies(pack: Pack) -> Iterator[Problem]:

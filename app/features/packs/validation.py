@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from app.core.errors import Code, Failure, invalid
 from app.core.model import Tenant
+from app.core.spec import Problem
 from app.core.text import counted
 from app.features.packs.definition import Pack, ResourceSpec, ToolSpec
-from app.features.packs.file import PackFile, Problem, Sql, public_name
+from app.features.packs.file import PackFile, Sql, public_name
 from app.features.packs.statements import PackTarget, guarded, guarded_anywhere
 from app.postgres import transaction
 from app.postgres.driver import wire

@@ -57,7 +57,9 @@ async def detail(source: Source, names: Sequence[str], cursor: str | None = None
     ]
     oids = list(dict.fromkeys(oid for found in named.values() for oid in found))
     if not oids:
-        raise Failure(Code.NOT_FOUND, " ".join(notes), "Call describe_schema with `search`, or with no arguments.")
+        raise Failure(
+            Code.NOT_FOUND, " ".join(notes), "Call describe_schema with `search`, or with no arguments."
+        ).about("missing table")
     extras = await source.catalog.details(oids)
     heading, still_there = "\n".join([_legend(snapshot), *notes]), [oid for oid in oids if oid in extras]
     return await snapshot.compute(

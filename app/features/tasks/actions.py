@@ -134,7 +134,7 @@ def check_access(caller: Caller) -> None:
     caller.require(Scope.TASKS)
     if not caller.tenant.tasks:
         hint = f"An operator can run `gatepost tenant set {caller.tenant.name} --tasks on`."
-        raise Failure(Code.FORBIDDEN, "Tasks are off for this tenant.", hint)
+        raise Failure(Code.FORBIDDEN, "Tasks are off for this tenant.", hint).about("tasks off")
 
 
 async def perform(board: Board, caller: Caller, name: str, /, **arguments: object) -> Json:
@@ -143,5 +143,5 @@ async def perform(board: Board, caller: Caller, name: str, /, **arguments: objec
     action = ACTIONS[name]
     result = await action.run(board, caller, **check_arguments(action.parameters, arguments))
     if name not in READING:
-        await record_action(board.control, caller, name, arguments | {"task_id": result["task_id"]})
+        await record_action(board.control, caller.owner, name, arguments | {"task_id": result["task_id"]})
     return result

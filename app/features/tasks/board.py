@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from app.core.codec import Json
-from app.core.errors import Code, Failure, invalid
+from app.core.errors import Code, Failure, not_found
 from app.core.model import Caller
 from app.features.tasks import artifacts, receipts
 from app.features.tasks.rows import FINISHED, NO_LEASE, LockedTask, expire_leases, no_such_task
@@ -83,7 +83,7 @@ class Board:
                 task = LockedTask(transaction, caller, row)
             else:
                 hint = "Try again later. list_tasks shows what is held or waiting."
-                raise Failure(Code.NOT_FOUND, "No task is ready for you.", hint)
+                raise Failure(Code.NOT_FOUND, "No task is ready for you.", hint).about("no ready task")
             row = await task.change(
                 f"""status = 'leased', holder = $3, lease_digest = $6, lease_seconds = $7,
                     claimed_at = clock_timestamp(), {_EXTEND.format("$7::integer")}""",
@@ -161,14 +161,20 @@ def _check_claimable(task: LockedTask) -> None:
         hint = "A person can reopen it with review_task. Claim another."
         raise Failure(Code.BLOCKED, f"This task is {row['status']}.", hint, status=row["status"])
     if row["waiting_on"]:
-        raise Failure(Code.BLOCKED, "This task depends on others that are not done.", "get_task lists them.")
+        raise Failure(Code.BLOCKED, "This task depends on others that are not done.", "get_task lists them.").about(
+            "task waits"
+        )
     if row["assignee"] not in {None, task.caller.actor}:
         raise Failure(Code.FORBIDDEN, f"This task is assigned to {row['assignee']}.", "Claim another.")
 
 
 async def _member(control: Control, caller: Caller, actor: str | None) -> str | None:
-    hint = "Give the actor that their whoami shows, or leave it out to let anyone take the task."
-    return (await members.find(control, caller.tenant.id, actor, hint))["actor"] if actor else None
+    if not actor:
+        return None
+    if not (member := await members.get(control, caller.tenant.id, actor)):
+        hint = "Give the actor that their whoami shows, or leave it out to let anyone take the task."
+        raise not_found("member", actor, hint)
+    return str(member["actor"])
 
 
 def _filled(name: str, text: str) -> str:

@@ -68,7 +68,9 @@ async def _check(task: LockedTask, verdict: str) -> None:
     row, caller = task.row, task.caller
     is_already_open = verdict == "reopen" and row["status"] == "open" and row["assignee"] is None
     if row["status"] not in VERDICTS[verdict][0] or is_already_open:
-        raise Failure(Code.BLOCKED, f"You cannot {verdict} a task that is {row['status']}.", "See get_task.")
+        raise Failure(Code.BLOCKED, f"You cannot {verdict} a task that is {row['status']}.", "See get_task.").about(
+            "task changed"
+        )
     if verdict == "reopen" and row["status"] != "done" and caller.is_agent:
         raise Failure(Code.FORBIDDEN, f"Only a person can reopen a task that is {row['status']}.", "Ask one.")
     if verdict == "accept" and await task.transaction.value(

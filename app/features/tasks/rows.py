@@ -66,7 +66,7 @@ class LockedTask:
                 Code.LEASE_LOST,
                 "That lease is not yours, or it ended by expiry, handoff, completion or cancellation. Nothing changed.",
                 "Stop working on the task. get_task shows where it stands.",
-            )
+            ).about("lost lease")
 
     async def change(self, assignments: str, *values: Any, event: str | None, note: str | None = None) -> Row:
         """Update the row and add to its thread. `assignments` refers to `values` as $6, $7..."""

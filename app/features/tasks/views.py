@@ -8,9 +8,9 @@ import orjson
 
 from app.core.codec import Json
 from app.core.errors import invalid, not_found
+from app.core.names import fold
 from app.features.tasks.rows import expire_leases, no_such_task
 from app.store.control import Control, Row
-from app.store.names import fold
 
 Status = Literal["open", "leased", "parked", "done", "accepted", "cancelled"]
 
@@ -128,5 +128,5 @@ def _fitting(entries: Iterable[Json], room: int) -> list[Json]:
 
 def _position(cursor: str | None) -> int:
     if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-        raise invalid("The cursor is not one that this server gave out.", "Ask again without it.")
+        raise invalid("The cursor is not one that this server gave out.", "Ask again without it.").about("bad cursor")
     return int(cursor) if cursor else _NEWEST

@@ -1,50 +1,30 @@
 """Attaching an upstream, and keeping its catalog fresh."""
 
 import asyncio
-import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from urllib.parse import urlsplit
 from uuid import UUID
 
-import httpx2
 import orjson
 
 from app.aio.budget import sender
 from app.core.errors import ControlUnavailable, Failure, invalid
 from app.core.model import Tenant, Upstream
-from app.core.settings import is_secure
 from app.core.text import counted
 from app.features.upstreams.catalog import fetch_catalog
+from app.features.upstreams.checks import check_prefix
 from app.features.upstreams.link import Link
 from app.store import upstreams
 from app.store.control import Control, Row
-from app.store.names import check_name
 from app.store.signing_keys import Signer
 
 REFRESH_SECONDS = 30
 _CHECKS_AT_ONCE = 20
-_HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*:\s*([ -~]*?)\s*", re.ASCII)
-_OWN_HEADERS = re.compile(r"mcp-.*|gatepost-.*|content-.*|accept(-encoding)?|transfer-encoding|connection")
 
 
-def parse_headers(lines: Sequence[str]) -> dict[str, str]:
-    headers = {}
-    for line in filter(str.strip, lines):
-        if not (match := _HEADER.fullmatch(line)):
-            raise invalid("A header is not a name, a colon and ASCII text.", "Write it as 'Authorization: Bearer ...'.")
-        if _OWN_HEADERS.fullmatch(name := match[1].lower()):
-            raise invalid(f"The gateway sets the header {name} itself.", "Leave it out.")
-        headers[name] = match[2]
-    return headers
-
-
-async def add(control: Control, tenant: Tenant, upstream: Upstream, *, allow_http: bool = False) -> list[str]:
+async def add(control: Control, tenant: Tenant, upstream: Upstream) -> list[str]:
     """Add or replace it. Returns notes for the operator."""
-    upstream = replace(upstream, name=check_name("upstream", upstream.name), url=upstream.url.strip())
-    _check(upstream, allow_http=allow_http)
-    _check_prefix(upstream.name, tenant)
+    check_prefix(upstream.name, (each.name for each in tenant.upstreams))
     catalog, problem = await _look(tenant.id, tenant.name, upstream, Signer(control, "assertion"))
     if problem and any(each.name == upstream.name and each.catalog for each in tenant.upstreams):
         raise invalid(problem, "The one that is attached stays as it is. To replace it anyway, remove it first.")
@@ -96,29 +76,3 @@ async def _look(tenant_id: UUID, tenant: str, upstream: Upstream, signer: Signer
         return None, failure.message
     finally:
         await link.close()
-
-
-def _check_prefix(name: str, tenant: Tenant) -> None:
-    """Or `db` could list `prod_query`, and get the calls that were meant for `db_prod`."""
-    for other in (each.name for each in tenant.upstreams):
-        if name.startswith(f"{other}_") or other.startswith(f"{name}_"):
-            raise invalid(f"The tools of {name} could clash with those of {other}.", "Use a hyphen, or another name.")
-
-
-def _check(upstream: Upstream, *, allow_http: bool) -> None:
-    try:
-        url = httpx2.URL(upstream.url)
-        # httpx2 would find a bad port or host label only when it connects.
-        _ = urlsplit(upstream.url).port, url.raw_host.decode().encode("idna")
-    except (httpx2.InvalidURL, ValueError):
-        raise invalid("The URL is not valid.", "Give one such as https://tools.example.com/mcp.") from None
-    if not is_secure(upstream.url, allow_http=allow_http):
-        raise invalid(
-            "An upstream's URL must be https://, unless it is on loopback.", "On a private network, allow HTTP."
-        )
-    if url.userinfo:
-        raise invalid("The URL holds a user name or password.", "Give them in an Authorization header.")
-    if not (0 < upstream.timeout <= 86_400 and 1000 <= upstream.max_bytes <= 64_000_000):
-        raise invalid(
-            "A limit is out of range.", "The timeout goes up to 86,400 s, and the size from 1,000 to 64,000,000."
-        )

@@ -51,7 +51,7 @@ class Overprivileged(Failure):
         super().__init__(
             Code.FORBIDDEN,
             f"The database role {role} is too privileged to run callers' SQL ({shown}).",
-            "An operator must register a least-privilege role, as `--provision` does.",
+            "An operator must register a least-privilege role, as provisioning does.",
         )
 
 

@@ -107,7 +107,7 @@ def reaches_beyond(role: str, schemas: tuple[str, ...], relations: list[str]) ->
     return Failure(
         Code.FORBIDDEN,
         f"The role {role} reaches beyond {', '.join(schemas)}: {some(relations)}.",
-        "Revoke those privileges (from PUBLIC too), or let `--provision` create a confined role.",
+        "Revoke those privileges (from PUBLIC too), or provision a confined role.",
     )
 
 
@@ -182,7 +182,7 @@ def _warnings(reached: list[Json], *, writes: bool, bypasses_rls: bool) -> list[
     }
     if not writes:
         templates["writes"] = "The reader has write privileges on {}. Only the gateway's own layers hold it back."
-    warnings = [] if reached else ["The role can read nothing. Grant it SELECT, or use `--provision`."]
+    warnings = [] if reached else ["The role can read nothing. Grant it SELECT, or provision a reader."]
     if bypasses_rls:
         warnings.append("The role has BYPASSRLS, so no row-level security policy applies to it.")
     for flag, template in templates.items():

@@ -58,35 +58,60 @@ async def provisioned(
                 pass  # Grants cannot be taken back, so a way in that does not work has to show first.
 
         with _explained():
-            await admin.run("begin")
-            await admin.refuse_control_database()
-            await admin.check_schemas_exist(database.schemas)
-            if not kept:
-                await admin.run(f"create role {role}")
+            made = await _grant(admin, database, old, role, is_new=not kept, hide=hide, unhide=unhide)
             if needs_password:
                 await admin.run(setting({"gatepost.role": role, "gatepost.password": reader.password}), _SET_PASSWORD)
-            application = await application_of(admin, database)
-            hidden = await hidden_in(admin, old or database, hide, unhide, application.path)
-            grants = Grants(admin, role, database.schemas, application.path, await hiding.exposures(admin, hidden))
-            await grants.apply(old if kept else None)
-            if database.identity_key and not kept and await admin.value(identity.IS_INSTALLED):
-                await admin.run(Step(_COPY_IDENTITY_KEY, (role, database.identity_key)))
-            facts = [*grants.facts, *await copy_settings(admin, role, application.settings)]
             await admin.run("commit")
 
         if old and kept and await are_copies(parse_dsn(old.url), reader):
-            grants.warnings.append(
+            made.warnings.append(
                 f"The original server still has this login. Drop it there: {parse_dsn(old.url).address}."
             )
-        changed = replace(database, url=reader.url, hidden=tuple(column.full_name for column in hidden))
         try:
-            yield Provisioned(changed, facts, grants.warnings)
+            yield made._replace(database=replace(made.database, url=reader.url))
         except BaseException:
             # The first failure is the one to report. A role left behind has a password that nobody knows.
             if not kept:
                 with suppress(Failure):
                     await admin.run(f"grant {role} to current_user", f"drop owned by {role}", f"drop role {role}")
             raise
+
+
+async def try_provisioning(
+    database: Database, *, old: Database | None, hide: Sequence[str], unhide: Sequence[str]
+) -> None:
+    """All of it, in a transaction that is rolled back."""
+    async with await Session.open(parse_dsn(database.url)) as admin:
+        kept = await provisioned_role(admin, old) if old else None
+        with _explained():
+            await _grant(admin, database, old, kept or new_name("trial"), is_new=not kept, hide=hide, unhide=unhide)
+            await admin.run("rollback")
+
+
+async def _grant(
+    admin: Session,
+    database: Database,
+    old: Database | None,
+    role: str,
+    *,
+    is_new: bool,
+    hide: Sequence[str],
+    unhide: Sequence[str],
+) -> Provisioned:
+    """Begins a transaction, and leaves it open."""
+    await admin.run("begin")
+    await admin.refuse_control_database()
+    await admin.check_schemas_exist(database.schemas)
+    if is_new:
+        await admin.run(f"create role {role}")
+    application = await application_of(admin, database)
+    hidden = await hidden_in(admin, old or database, hide, unhide, application.path)
+    grants = Grants(admin, role, database.schemas, application.path, await hiding.exposures(admin, hidden))
+    await grants.apply(None if is_new else old)
+    if database.identity_key and is_new and await admin.value(identity.IS_INSTALLED):
+        await admin.run(Step(_COPY_IDENTITY_KEY, (role, database.identity_key)))
+    facts = [*grants.facts, *await copy_settings(admin, role, application.settings)]
+    return Provisioned(replace(database, hidden=tuple(column.full_name for column in hidden)), facts, grants.warnings)
 
 
 async def provisioned_role(session: Session, database: Database) -> str | None:
@@ -145,7 +170,7 @@ def _explained() -> Iterator[None]:
         if failure.code not in {Code.SQL_ERROR, Code.READ_ONLY}:
             raise
         hints = {
-            "42501": "`--provision` needs a role that has CREATEROLE and owns the tables, or is in their owner.",
+            "42501": "Provisioning needs a role that has CREATEROLE and owns the tables, or is in their owner.",
             "25006": "Provision on the primary, and not on a standby.",
         }
         hint = hints.get(failure.details["sqlstate"], failure.hint)

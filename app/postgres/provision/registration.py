@@ -10,24 +10,11 @@ from app.core.text import some
 from app.postgres.driver.search_path import chosen_schemas
 from app.postgres.provision import hiding
 from app.postgres.provision.inspection import Report, inspect, writer_warnings
-from app.postgres.provision.reader import hidden_in, provisioned, retire
+from app.postgres.provision.reader import hidden_in, provisioned, try_provisioning
 from app.postgres.provision.session import Session, are_copies
 from app.store import databases
 from app.store.control import Control
 from app.store.databases import Neighbour
-from app.store.names import check_name
-
-
-async def add(
-    control: Control, tenant: Tenant, database: Database, *, provision: bool = False, hide: Sequence[str] = ()
-) -> list[Report]:
-    database = replace(database, name=check_name("database", database.name))
-    if any(existing.name == database.name for existing in tenant.databases):
-        raise invalid(
-            f"Tenant {tenant.name} already has a database called {database.name}.",
-            "Change it with `gatepost db set`.",
-        )
-    return await save(control, tenant, database, provision=provision, hide=hide)
 
 
 async def save(
@@ -40,12 +27,7 @@ async def save(
     unhide: Sequence[str] = (),
 ) -> list[Report]:
     old = next((each for each in tenant.databases if each.name == database.name), None)
-    database = replace(
-        database,
-        url=parse_dsn(database.url, verify_remote=True).url,
-        write_url=database.write_url and parse_dsn(database.write_url, verify_remote=True).url,
-        hidden=old.hidden if old else (),
-    )
+    database = _normalized(database, old)
     if provision:
         label = f"{tenant.name}_{database.name}"
         if database.write_url:
@@ -57,9 +39,23 @@ async def save(
         reports[0].warnings.extend(warnings)
     else:
         reports = await _test_and_store(control, tenant, await _with_own_role(database, old, hide, unhide))
-    if old:
-        reports[0].facts.extend(await retire(old, database))
     return reports
+
+
+async def try_out(
+    control: Control, tenant: Tenant, database: Database, *, provision: bool, hide: Sequence[str], unhide: Sequence[str]
+) -> list[str]:
+    """Fails as `save` would, as far as that can be told with nothing changed. Returns the logins that it was given."""
+    old = next((each for each in tenant.databases if each.name == database.name), None)
+    database = _normalized(database, old)
+    if not provision:
+        urls, reports = _urls(database), await check(await _with_own_role(database, old, hide, unhide))
+    else:
+        await try_provisioning(database, old=old, hide=hide, unhide=unhide)
+        urls = _urls(database)[1:]
+        reports = [await inspect(database, writes=True) for _ in urls]
+    await _refuse_shared_logins(control, tenant, urls, reports)
+    return [report.login for report in reports]
 
 
 async def check(database: Database) -> list[Report]:
@@ -72,14 +68,23 @@ async def check(database: Database) -> list[Report]:
     return [reader, writer]
 
 
+def _normalized(database: Database, old: Database | None) -> Database:
+    return replace(
+        database,
+        url=parse_dsn(database.url, verify_remote=True).url,
+        write_url=database.write_url and parse_dsn(database.write_url, verify_remote=True).url,
+        hidden=old.hidden if old else (),
+    )
+
+
 async def _with_own_role(
     database: Database, old: Database | None, hide: Sequence[str], unhide: Sequence[str]
 ) -> Database:
     """A role that the operator brings has to withhold what was hidden until now."""
     is_new_role = old is not None and database.url != old.url
     if hide or (unhide and not is_new_role):
-        option = "--hide" if hide else "--unhide"
-        raise invalid(f"{option} works only with --provision.", "Add it, or change your own role's grants.")
+        hint = "Provision it, or change your own role's grants."
+        raise invalid("Columns are hidden and unhidden only by provisioning.", hint).about("needs provisioning")
     if not (old and is_new_role) or old.hidden == ():
         return database
     async with await Session.open(parse_dsn(database.url)) as session:
@@ -91,14 +96,12 @@ async def _with_own_role(
 async def _test_and_store(control: Control, tenant: Tenant, database: Database) -> list[Report]:
     reports = await check(database)
     logins = [report.login for report in reports]
-    if len(set(logins)) < len(logins):
-        raise invalid("The write URL uses the same role as the read URL.", "Give writes a separate role.")
     on_copies = await _refuse_shared_logins(control, tenant, _urls(database), reports)
     neighbours = await databases.neighbours(control, tenant.id, logins[:1])
     if sharers := [_label(each) for each in neighbours if await _shares_tables(database, each.database)]:
         reports[0].warnings.append(
             f"The same schemas of this database also serve {some(sharers)}. "
-            "Unless tenants are meant to share these tables, confine each with --schema."
+            "Unless tenants are meant to share these tables, confine each to its own schemas."
         )
     await databases.save(control, tenant.id, database, logins, on_copies=on_copies)
     return reports
@@ -109,11 +112,13 @@ async def _refuse_shared_logins(
 ) -> list[str]:
     """Returns the databases whose logins look the same as these, and are on a copy of the server."""
     ours = {report.login: parse_dsn(url) for report, url in zip(reports, urls, strict=True)}
+    if len(ours) < len(reports):
+        raise invalid("The write URL uses the same role as the read URL.", "Give writes a separate role.")
     async with await Session.open(control.dsn) as session:
         own_login = await session.login()
     if own_login in ours and not await are_copies(ours[own_login], control.dsn):
         raise Failure(
-            Code.FORBIDDEN, "That is the control database's own login.", "Use another role, or `--provision`."
+            Code.FORBIDDEN, "That is the control database's own login.", "Use another role, or provision one."
         )
     on_copies = []
     for other in await databases.neighbours(control, tenant.id, list(ours)):

@@ -4,24 +4,22 @@ import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any, NamedTuple
 
 import asyncpg
 
 from app.core.dsn import Dsn
 from app.core.errors import Code, Failure
-from app.core.model import Database, Role
-from app.features.packs import store
+from app.core.model import Role
 from app.features.packs.file import PackFile
-from app.postgres.provision import registration
+from app.manage import databases, members, packs, tenants, tokens
+from app.manage.operation import Manager
+from app.manage.specs import DatabaseChange, MemberSpec, TenantSettings, TokenSpec
 from app.server.demo import data
-from app.store import members, tenants, tokens
 from app.store.control import Control
 from app.store.login import log_in
 
 ACTOR = "demo"
-TOKEN_LIFE = timedelta(days=7)
 
 
 class DemoTenant(NamedTuple):
@@ -35,10 +33,10 @@ REALTY = DemoTenant("demo-realty", data.load_listings, "real-estate", "reader")
 SHOP = DemoTenant("demo-shop", data.load_orders, "orders", "admin")
 
 
-async def set_up(control: Control) -> dict[str, str]:
+async def set_up(manager: Manager) -> dict[str, str]:
     """A new token for each demo tenant."""
     try:
-        return {demo.name: await _token(control, demo) for demo in (REALTY, SHOP)}
+        return {demo.name: await _token(manager, demo) for demo in (REALTY, SHOP)}
     except asyncpg.InsufficientPrivilegeError:
         raise Failure(
             Code.FORBIDDEN,
@@ -56,23 +54,26 @@ async def owner_dsn(control: Control, demo: DemoTenant) -> Dsn:
     return dsn
 
 
-async def _token(control: Control, demo: DemoTenant) -> str:
-    if not await control.value("select true from tenant where name = $1", demo.name):
-        await tenants.change(control, await tenants.add(control, demo.name), tasks=demo is SHOP)
-    tenant = await tenants.get(control, demo.name)
+async def _token(manager: Manager, demo: DemoTenant) -> str:
+    if all(each["name"] != demo.name for each in await tenants.listing(manager)):
+        await tenants.add(manager, demo.name, TenantSettings(tasks=demo is SHOP))
+    tenant = await tenants.get(manager, demo.name)
     if not tenant.databases:
-        dsn = await owner_dsn(control, demo)
+        dsn = await owner_dsn(manager.control, demo)
         async with AsyncExitStack() as stack:
             owner = await log_in(dsn)
             stack.push_async_callback(owner.close)
             if not await owner.fetchval("select true from pg_tables where schemaname = 'public'"):
                 await demo.load(owner)
             write_url = await _writer(owner, dsn) if demo is SHOP else None
-        await registration.add(control, tenant, Database("main", dsn.url, write_url), provision=True)
+        await databases.put(
+            manager, demo.name, "main", DatabaseChange(url=dsn.url, write_url=write_url, provision=True)
+        )
     if not tenant.packs:
-        await store.add(control, [demo.name], PackFile.open(demo.pack))
-    await members.add_if_missing(control, tenant.id, ACTOR, demo.role)
-    return await tokens.create(control, tenant.id, ACTOR, life=TOKEN_LIFE, label="demo")
+        await packs.put(manager, [demo.name], PackFile.open(demo.pack))
+    if ACTOR not in await members.colleagues(manager, demo.name):
+        await members.add(manager, demo.name, ACTOR, MemberSpec(role=demo.role))
+    return (await tokens.create(manager, demo.name, TokenSpec(actor=ACTOR, expires="7d", label="demo"))).secret
 
 
 async def _writer(owner: "asyncpg.Connection[Any]", dsn: Dsn) -> str:

@@ -5,6 +5,9 @@ import unicodedata
 
 from app.core.errors import invalid
 
+# The audit log keeps names in round brackets for itself. An address has one @, and nothing around it.
+_NOT_ONE_NAME = re.compile(r"^[(]|^mailto:|[<>]|@.*[@,;\s\"()]|[,;\s\"()].*@")
+
 
 def fold(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip().lower())
@@ -22,4 +25,9 @@ def check_name(kind: str, name: str) -> str:
 def check_actor(actor: str) -> str:
     if not (0 < len(fold(actor)) <= 254 and fold(actor).isprintable()):
         raise invalid(f"{actor[:60]!r} cannot name an actor.", "Use an email address or an agent's name.")
+    if _NOT_ONE_NAME.search(fold(actor)):
+        raise invalid(
+            f"{actor[:60]!r} is not one plain name.",
+            "Give one email address or agent's name, with no brackets or display name. Add each person separately.",
+        )
     return fold(actor)
