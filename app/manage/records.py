@@ -10,7 +10,8 @@ from app.core.model import Caller
 from app.core.names import fold
 from app.manage import tokens
 from app.manage.operation import Manager
-from app.store import audit, usage
+from app.store import audit, audit_feed, usage
+from app.store.audit import PAGE as PAGE
 from app.store.audit import Filter as Filter
 from app.store.audit import Found
 from app.store.audit import Position as Position
@@ -26,8 +27,22 @@ async def newest(
     return await audit.newest(manager.control, allowed, limit, before, timeout, cut_arguments=timeout < math.inf)
 
 
-def oldest_first(manager: Manager, only: Filter, at_once: int) -> AsyncIterator[list[Json]]:
+def oldest_first(manager: Manager, only: Filter, at_once: int = PAGE) -> AsyncIterator[list[Json]]:
     return audit.oldest_first(manager.control, _allowed(manager, only), at_once)
+
+
+async def read(manager: Manager, only: Filter, after: str | None, limit: int) -> audit_feed.Page:
+    """From a cursor, with no record missed."""
+    return await audit_feed.read(manager.control, _allowed(manager, only), after, limit)
+
+
+def follow(manager: Manager, only: Filter, after: str) -> AsyncIterator[Json]:
+    return audit_feed.follow(manager.control, _allowed(manager, only), after)
+
+
+async def latest_cursor(manager: Manager) -> str:
+    manager.principal.require("operator", None)
+    return await audit_feed.latest_cursor(manager.control)
 
 
 async def own(manager: Manager, caller: Caller, limit: int, timeout: float) -> tuple[list[Json], list[Json]]:

@@ -1,10 +1,8 @@
 """Searching the audit log."""
 
-import asyncio
 import math
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import cycle
@@ -17,14 +15,12 @@ from app.core.audit import MAX_ARGUMENT_CHARS, AuditRecord, cut
 from app.core.codec import Json, dumps
 from app.store.control import Control, Row
 
-_PAGE = 5000
+PAGE = 5000
 # A record can be as large as a message, so one query also stops at this many bytes of arguments.
-_PAGE_BYTES = 1_000_000
+PAGE_BYTES = 1_000_000
 # A partial index's own condition, which a parameter cannot prove.
 _FAILED = "outcome <> 'ok'"
-_POLL_SECONDS = 0.5
-# Processes commit their ids out of order, by less than this.
-_OVERLAP_SECONDS = 10
+_COMPARISONS = {"since": "time >=", "until": "time <"}
 
 Position = tuple[datetime, int]
 _START: Position = datetime.min.replace(tzinfo=UTC), 0
@@ -41,6 +37,8 @@ class Filter:
     outcome: str | None = None
     credential: str | None = None
     since: datetime | None = None
+    until: datetime | None = None
+    """A record at exactly this time is left out."""
 
 
 class Found(NamedTuple):
@@ -63,7 +61,7 @@ async def newest(
     Two filters may each match millions of records and together none, which no index here can tell.
     """
     deadline, records = time.monotonic() + timeout, list[Json]()
-    rest: Position | None = before or _END
+    rest: Position | None = min(before or _END, (only.until, 0) if only.until else _END)
     while rest:
         for index in _indexes(only):
             found, rest = await _stretch(control, only, index, rest, limit + 1 - len(records), newest_first=True)
@@ -78,41 +76,18 @@ async def newest(
 
 
 async def failed_sign_ins(control: Control, only: Filter, limit: int) -> list[Json]:
-    matches, values = _conditions(only)
+    matches, values = conditions(only)
     sql = f"select * from audit where {matches} and method = 'authenticate' order by time desc limit $1"
-    return [_to_json(row) for row in await control.fetch(sql, limit, *values)]
+    return [to_json(row) for row in await control.fetch(sql, limit, *values)]
 
 
-async def oldest_first(control: Control, only: Filter, at_once: int = _PAGE) -> AsyncIterator[list[Json]]:
+async def oldest_first(control: Control, only: Filter, at_once: int = PAGE) -> AsyncIterator[list[Json]]:
     """Every match, however many, in constant memory."""
     rest: Position | None = (only.since, 0) if only.since else _START
     indexes = cycle(_indexes(only))
-    while rest:
+    while rest and not (only.until and rest[0] >= only.until):
         found, rest = await _stretch(control, only, next(indexes), rest, at_once, newest_first=False)
         yield found
-
-
-async def follow(control: Control, only: Filter, shown: Sequence[Json]) -> AsyncIterator[Json]:
-    """Records as they arrive, after those already shown.
-
-    It goes by id, because `time` is when a call began, which may be long before its record arrives.
-    """
-    seen = {record["id"] for record in shown}
-    floor = min(seen, default=0)
-    marks: deque[tuple[float, int]] = deque()
-    matches, values = _conditions(only)
-    above_floor = f"select id from audit where id > $1 and {matches}"
-    while True:
-        now = time.monotonic()
-        highest = await control.value("select coalesce(max(id), 0) from audit")
-        recent = {row["id"] for row in await control.fetch(above_floor, floor, *values)}
-        for row in await control.fetch("select * from audit where id = any($1) order by id", recent - seen):
-            yield _to_json(row)
-        seen = recent
-        marks.append((time.monotonic(), highest))
-        while marks[0][0] < now - _OVERLAP_SECONDS:
-            floor = max(floor, marks.popleft()[1])
-        await asyncio.sleep(_POLL_SECONDS)
 
 
 def _indexes(only: Filter) -> list[tuple[str, ...]]:
@@ -134,7 +109,7 @@ async def _stretch(
     The planner's estimates mislead it for a rare value or one that is no longer in use, so it is left no choice: the
     index's last key is given as a range, whose order only that index has, and the size is hidden from it.
     """
-    matches, values = _conditions(only)
+    matches, values = conditions(only)
     beyond, within, direction = ("<", ">=", "desc") if newest_first else (">", "<=", "asc")
     key = {name: f"${at}" for at, name in enumerate(index, len(values) + 4)}
     bounds = [f"{name} {within if name == index[-1] else '='} {place}" for name, place in key.items()]
@@ -146,20 +121,20 @@ async def _stretch(
     rows = await control.fetch(
         f"""select * from (
                 select *, {matches} as is_match,
-                       row_number() over so_far = {_PAGE} as is_last,
+                       row_number() over so_far = {PAGE} as is_last,
                        coalesce(sum(octet_length(arguments)) filter (where {matches}) over so_far, 0) as bytes
                 from audit where {" and ".join(bounds)}
                 window so_far as (order by {order} rows unbounded preceding)
-                order by {order} limit (select {_PAGE})) stretch
-            where (is_match or is_last) and bytes - coalesce(octet_length(arguments), 0) < {_PAGE_BYTES}
+                order by {order} limit (select {PAGE})) stretch
+            where (is_match or is_last) and bytes - coalesce(octet_length(arguments), 0) < {PAGE_BYTES}
             order by {order} limit $1""",
         limit,
         *values,
         *past,
         *(getattr(only, name) for name in index),
     )
-    has_more = len(rows) == limit or (rows and (rows[-1]["is_last"] or rows[-1]["bytes"] >= _PAGE_BYTES))
-    return Found([_to_json(row) for row in rows if row["is_match"]], _position(rows[-1]) if has_more else None)
+    has_more = len(rows) == limit or (rows and (rows[-1]["is_last"] or rows[-1]["bytes"] >= PAGE_BYTES))
+    return Found([to_json(row) for row in rows if row["is_match"]], _position(rows[-1]) if has_more else None)
 
 
 def _cut(record: Json) -> Json:
@@ -171,14 +146,14 @@ def _position(record: Json | Row) -> Position:
     return record["time"], record["id"]
 
 
-def _conditions(only: Filter) -> tuple[str, list[object]]:
+def conditions(only: Filter) -> tuple[str, list[object]]:
     """SQL and its values, from $2 on."""
     given = {name: value for name, value in vars(only).items() if value is not None}
-    conditions = [f"time >= ${at}" if name == "since" else f"{name} = ${at}" for at, name in enumerate(given, 2)]
-    return " and ".join(conditions) or "true", list(given.values())
+    each = [f"{_COMPARISONS.get(name, f'{name} =')} ${at}" for at, name in enumerate(given, 2)]
+    return " and ".join(each) or "true", list(given.values())
 
 
-def _to_json(row: Row) -> Json:
+def to_json(row: Row) -> Json:
     record = {name: row[name] for name in ("id", *AuditRecord._fields) if name != "tenant_id"}
     record["arguments"] = row["arguments"] and orjson.Fragment(row["arguments"])
     return record
