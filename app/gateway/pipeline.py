@@ -99,7 +99,11 @@ class Pipeline:
         """Record a request that its transport turned away. Past its sender's limit, that is raised in its place."""
         if isinstance(error, Failure):
             return await self._record(call, error.code)
-        await self.admit(call)
+        try:
+            await self.admit(call)
+        except Failure as past_a_limit:
+            await self._record(call, past_a_limit.code)
+            raise
         return await self._record(call, outcomes.outcome_of(error))
 
     async def _run(self, call: Call) -> tuple[Json, str]:

@@ -62,14 +62,12 @@ class Endpoint:
             if refused.status == 401:
                 exchange.add_header("www-authenticate", self.challenges.sign_in(exchange.headers, refused))
         except Failure as failure:
-            status = 413 if failure.code is Code.TOO_LARGE else 429
-            error = ProtocolError(INVALID_REQUEST, str(failure), failure.to_json(), status=status)
+            error = _past_a_limit(failure)
             exchange.add_header("retry-after", failure.details.get("retry_after_seconds", _RETRY_SECONDS))
         except ControlUnavailable:
             if caller is None:
                 await self.refusals.count_outage(self._address(exchange), exchange.headers, exchange.request_id)
-            text = "The gateway cannot use its control database, so it cannot authenticate or audit. Try again shortly."
-            error = ProtocolError(INTERNAL_ERROR, text, status=503)
+            error = _outage()
             exchange.add_header("retry-after", _RETRY_SECONDS)
         return await exchange.refuse(error)
 
@@ -78,18 +76,14 @@ class Endpoint:
             return await self._stream(exchange, caller, _handshake_client(exchange, caller))
         message = None
         try:
-            try:
-                message = await jsonrpc.decode_claimed(await exchange.body(claim), claim)
-                exchange.message_id, client = jsonrpc.id_of(message), _handshake_client(exchange, caller)
-                if type(message) is list:
-                    reply: object = await self._batch(exchange, caller, client, message)
-                else:
-                    reply = await self._receive(exchange, caller, client, jsonrpc.check(message), exchange.size)
-            except ProtocolError as refused:
-                await self._audit_refusal(exchange, caller, message, refused, exchange.size)
-                raise
-        except Failure as past_a_limit:
-            await self._audit_refusal(exchange, caller, message, past_a_limit, exchange.size)
+            message = await jsonrpc.decode_claimed(await exchange.body(claim), claim)
+            exchange.message_id, client = jsonrpc.id_of(message), _handshake_client(exchange, caller)
+            if type(message) is list:
+                reply: object = await self._batch(exchange, caller, client, message)
+            else:
+                reply = await self._receive(exchange, caller, client, jsonrpc.check(message), exchange.size)
+        except (ProtocolError, Failure) as refused:
+            await self._audit_refusal(exchange, caller, message, refused, exchange.size)
             raise
         return await exchange.finish(reply, 200 if reply else 202)
 
@@ -168,16 +162,32 @@ class Endpoint:
         if client.version != jsonrpc.OLDEST_VERSION or not 0 < len(messages) <= MAX_BATCH:
             text = f"Only protocol 2025-03-26 has batches, of 1 to {MAX_BATCH} messages. Send one message a request."
             raise ProtocolError(INVALID_REQUEST, text, status=400)
-        replies = []
-        for message in messages:
-            size = len(orjson.dumps(message))
+        replies: list[Json] = []
+        for at, message in enumerate(messages):
             try:
-                checked = jsonrpc.check(message)
-                replies.append(await self._receive(exchange, caller, client, checked, size, in_batch=True))
-            except ProtocolError as error:
-                await self._audit_refusal(exchange, caller, message, error, size)
-                replies.append(jsonrpc.failure(jsonrpc.id_of(message), error))
-        return [reply for reply in replies if reply] or None
+                reply = await self._reply_in_batch(exchange, caller, client, message, len(orjson.dumps(message)))
+            except ControlUnavailable:
+                if not replies:
+                    raise
+                return [*replies, *(jsonrpc.failure(jsonrpc.id_of(each), _outage()) for each in messages[at:])]
+            if reply:
+                replies.append(reply)
+        return replies or None
+
+    async def _reply_in_batch(
+        self, exchange: Exchange, caller: Caller, client: Client, message: Any, size: int
+    ) -> Json | None:
+        """A refusal is this message's alone, since those before it have already run."""
+        try:
+            try:
+                return await self._receive(exchange, caller, client, jsonrpc.check(message), size, in_batch=True)
+            except (ProtocolError, Failure) as refused:
+                await self._audit_refusal(exchange, caller, message, refused, size)
+                raise
+        except ProtocolError as error:
+            return jsonrpc.failure(jsonrpc.id_of(message), error)
+        except Failure as failure:
+            return jsonrpc.failure(jsonrpc.id_of(message), _past_a_limit(failure))
 
     async def _stream(self, exchange: Exchange, caller: Caller, client: Client) -> None:
         if exchange.method != "GET" or not client.session:
@@ -205,6 +215,16 @@ def _handshake_client(exchange: Exchange, caller: Caller) -> Client:
     if session_id := headers.get("mcp-session-id"):
         return session_ids.read(caller.member_id, session_id)
     return Client(headers.get("mcp-protocol-version", jsonrpc.OLDEST_VERSION), headers.get("user-agent"), {})
+
+
+def _past_a_limit(failure: Failure) -> ProtocolError:
+    status = 413 if failure.code is Code.TOO_LARGE else 429
+    return ProtocolError(INVALID_REQUEST, str(failure), failure.to_json(), status=status)
+
+
+def _outage() -> ProtocolError:
+    text = "The gateway cannot use its control database, so it cannot authenticate or audit. Try again shortly."
+    return ProtocolError(INTERNAL_ERROR, text, status=503)
 
 
 def _check_version(version: str | None) -> None:
