@@ -32,6 +32,7 @@ from app.gateway.summaries import Allowances, Summaries
 MAX_OPEN_CALLS = 500
 BYTES_A_CALL = 8192
 """A message counts as one more call for each of these."""
+MEMBER_ENDINGS, _TENANT_ENDINGS = 2 * MAX_OPEN_CALLS, 8 * MAX_OPEN_CALLS
 _RECORDED_REFUSALS = 20
 _PAST_A_LIMIT = frozenset({Code.RATE_LIMITED, Code.BUSY})
 
@@ -57,6 +58,7 @@ class Pipeline:
     observers: Sequence[Callable[[Call, AuditRecord], None]] = ()
     _open_calls: Quota = field(default_factory=partial(Quota, "calls", MAX_OPEN_CALLS))
     _refusals: Allowances = field(default_factory=Allowances)
+    _endings: Allowances = field(default_factory=Allowances)
 
     async def serve(self, call: Call) -> Json:
         """The result, or a ProtocolError. Neither leaves before the audit record is committed."""
@@ -94,6 +96,11 @@ class Pipeline:
         await self.limiter.admit_request(call.caller)
         if call.size >= BYTES_A_CALL:
             await self.limiter.admit(call.caller, call.size // BYTES_A_CALL + (call.method in METERED))
+
+    def admits_ending(self, caller: Caller, size: int) -> bool:
+        """Cancellations and answers end work that was already admitted, so they have an allowance of their own."""
+        take, cost = self._endings.take, 1 + size // BYTES_A_CALL
+        return take(caller.member_id, MEMBER_ENDINGS, cost) and take(caller.tenant.id, _TENANT_ENDINGS, cost)
 
     async def refuse(self, call: Call, error: ProtocolError | Failure) -> None:
         """Record a request that its transport turned away. Past its sender's limit, that is raised in its place."""

@@ -26,13 +26,13 @@ class Allowances:
         self._seen: Counter[Hashable] = Counter()
         self.renew_at = 0.0
 
-    def take(self, key: Hashable, limit: int) -> bool:
+    def take(self, key: Hashable, limit: int, cost: int = 1) -> bool:
         if time.monotonic() >= self.renew_at:
             self._seen.clear()
             self.renew_at = time.monotonic() + WINDOW_SECONDS
         if key not in self._seen and len(self._seen) >= _MAX_KEYS:
             key = "others"
-        self._seen[key] += 1
+        self._seen[key] += cost
         return self._seen[key] <= limit
 
 

@@ -95,7 +95,8 @@ class Endpoint:
         if is_modern and not client.session and "_meta" not in message.get("params", ()):
             _check_version(version)
         if "method" not in message or "id" not in message:
-            await self.pipeline.admit(self._as_call(exchange, caller, message, size))
+            if is_modern or not _ends_work(caller, message) or not self.pipeline.admits_ending(caller, size):
+                await self.pipeline.admit(self._as_call(exchange, caller, message, size))
             return None if is_modern else await self._pass_on(caller, client, message)
 
         method, params = message["method"], message["params"]
@@ -215,6 +216,12 @@ def _handshake_client(exchange: Exchange, caller: Caller) -> Client:
     if session_id := headers.get("mcp-session-id"):
         return session_ids.read(caller.member_id, session_id)
     return Client(headers.get("mcp-protocol-version", jsonrpc.OLDEST_VERSION), headers.get("user-agent"), {})
+
+
+def _ends_work(caller: Caller, message: Json) -> bool:
+    if "method" in message:
+        return bool(message["method"] == "notifications/cancelled")
+    return session_ids.is_question(caller.member_id, str(message["id"]))
 
 
 def _past_a_limit(failure: Failure) -> ProtocolError:

@@ -152,3 +152,13 @@ def test_calls_that_wait_for_answers_are_bounded_for_each_tenant(pair):
         assert peer.caller.fail("whoami")["error"] == "busy"
         pair.tenant().caller().call("whoami")
     eventually(lambda: "error" not in peer.caller.attempt("whoami"))
+
+
+@pytest.mark.parametrize("size", [9000, 200_000])
+def test_a_member_with_no_calls_left_can_answer_what_it_was_asked(pair, size):
+    peer = Peer(pair.tenant(actor_rate=1).caller(), elicitation={})
+    with peer.stream(peer.call(ASK_NAME)) as stream:
+        accepted = ACCEPTED | {"padding": "x" * size}
+        assert peer.post(answer({"id": "never asked"}, **accepted)).status_code == 429
+        assert peer.post(answer(next(stream), **accepted)).status_code == 202
+        assert not next(stream)["result"].get("isError")
