@@ -19,6 +19,7 @@ Arguments = TypeVarTuple("Arguments")
 
 PARTY_BYTES = 32_000_000
 PROCESS_BYTES = 64_000_000
+BATCH_BYTES = 8_000_000
 MAX_CONTAINERS = 120_000
 # What a party may hold however much the others do.
 _ASSURED_BYTES = 1_000_000
@@ -56,11 +57,13 @@ class Claim:
     def resize(self, size: int) -> None:
         """Raises a Failure, and holds what it did before, if the sender has no room for that much.
 
-        There is always room for one claim by itself, whose size has a limit of its own.
+        There is always room for one claim by itself, or beside its own request's. Each has a limit of its own.
         """
         growth = size - self._size
         held = _held[self._party] + growth
-        fills_party = held > PARTY_BYTES and held - size > _ASSURED_BYTES
+        request = _request.get()
+        own = size + (request._size if request and request is not self else 0)
+        fills_party = held > PARTY_BYTES and held - own > _ASSURED_BYTES
         fills_process = Claim.total + growth > PROCESS_BYTES and min(held, Claim.total - self._size) > _ASSURED_BYTES
         if growth > 0 and (fills_party or fills_process):
             raise _no_room(self._advice)
@@ -77,6 +80,10 @@ class Claim:
 class RequestClaim(Claim):
     """For a whole request, to which `charge` adds."""
 
+    kept = 0
+    """The replies that a batch has so far."""
+    _charged = 0
+
     def __enter__(self) -> Self:
         self._token = _request.set(self)
         self.is_open = True
@@ -87,22 +94,34 @@ class RequestClaim(Claim):
         _request.reset(self._token)
         super().__exit__(*details)
 
+    def keep(self, size: int) -> None:
+        """Of all that one message of a batch was charged for, only a reply of this size is left."""
+        self.add(size - self._charged)
+        self.kept += size
+        self._charged = 0
+
 
 def charge(size: int) -> None:
     """For a result, which exists already and cannot be refused. The sender's next work waits in its place."""
     if size > _CHARGED_BYTES and (claim := _request.get()) and claim.is_open:
         claim.add(size)
+        claim._charged += size
 
 
 async def wait_for_room() -> None:
     """Until the sender's other requests hold less than its share. Raises a Failure if that takes long."""
+    own = _request.get()
+    kept = own.kept if own and own.is_open else 0
+    if kept > BATCH_BYTES:
+        raise _no_room("This call was not run. Send it again, in a smaller batch.")
     for _ in range(_ROOM_CHECKS):
         if Claim.total <= PARTY_BYTES:
             return
-        own = _request.get()
         others = _held[sender.get()] - (own._size if own else 0)
         if others <= (PARTY_BYTES if Claim.total < PROCESS_BYTES else _ASSURED_BYTES):
             return
+        if kept:
+            break  # Batches that waited while they hold replies would be waiting for each other.
         await asyncio.sleep(_ROOM_SECONDS / _ROOM_CHECKS)
     raise _no_room(_SEND_LESS)
 

@@ -8,7 +8,7 @@ import orjson
 from mcp_types import INTERNAL_ERROR, INVALID_REQUEST
 from starlette.types import Receive, Scope, Send
 
-from app.aio.budget import Claim, RequestClaim, sender
+from app.aio.budget import RequestClaim, sender
 from app.core import sdk
 from app.core.call import Call, Client
 from app.core.codec import Json
@@ -71,7 +71,7 @@ class Endpoint:
             exchange.add_header("retry-after", _RETRY_SECONDS)
         return await exchange.refuse(error)
 
-    async def _answer(self, exchange: Exchange, caller: Caller, claim: Claim) -> None:
+    async def _answer(self, exchange: Exchange, caller: Caller, claim: RequestClaim) -> None:
         if exchange.method != "POST":
             return await self._stream(exchange, caller, _handshake_client(exchange, caller))
         message = None
@@ -79,7 +79,7 @@ class Endpoint:
             message = await jsonrpc.decode_claimed(await exchange.body(claim), claim)
             exchange.message_id, client = jsonrpc.id_of(message), _handshake_client(exchange, caller)
             if type(message) is list:
-                reply: object = await self._batch(exchange, caller, client, message)
+                reply: object = await self._batch(exchange, caller, client, message, claim)
             else:
                 reply = await self._receive(exchange, caller, client, jsonrpc.check(message), exchange.size)
         except (ProtocolError, Failure) as refused:
@@ -158,12 +158,12 @@ class Endpoint:
                 await self.open_requests.cancel(caller, client, request_id)
 
     async def _batch(
-        self, exchange: Exchange, caller: Caller, client: Client, messages: list[Any]
-    ) -> list[Json] | None:
+        self, exchange: Exchange, caller: Caller, client: Client, messages: list[Any], claim: RequestClaim
+    ) -> list[object] | None:
         if client.version != jsonrpc.OLDEST_VERSION or not 0 < len(messages) <= MAX_BATCH:
             text = f"Only protocol 2025-03-26 has batches, of 1 to {MAX_BATCH} messages. Send one message a request."
             raise ProtocolError(INVALID_REQUEST, text, status=400)
-        replies: list[Json] = []
+        replies: list[object] = []
         for at, message in enumerate(messages):
             try:
                 reply = await self._reply_in_batch(exchange, caller, client, message, len(orjson.dumps(message)))
@@ -172,7 +172,8 @@ class Endpoint:
                     raise
                 return [*replies, *(jsonrpc.failure(jsonrpc.id_of(each), _outage()) for each in messages[at:])]
             if reply:
-                replies.append(reply)
+                replies.append(orjson.Fragment(encoded := orjson.dumps(reply)))
+                claim.keep(len(encoded))
         return replies or None
 
     async def _reply_in_batch(

@@ -15,3 +15,12 @@ def test_a_limit_reached_in_a_batch_keeps_the_earlier_replies(deployment, large)
     assert refused["error"]["data"]["error"] == "rate_limited"
     assert pong["result"] == {}
     assert tenant.audited("rate_limited") == 1
+
+
+def test_a_batch_with_no_room_for_more_replies_refuses_the_rest_unrun(deployment):
+    caller = deployment.tenant("", max_result_bytes=4_000_000).caller()
+    query = {"statement": "select repeat('x', 3000) from generate_series(1, 1000)", "max_rows": 1000}
+    replies = caller.post([message("tools/call", name="query", arguments=query) for _ in range(10)]).json()
+    results = [tool_result(reply) for reply in replies]
+    assert [result.get("error") for result in results] == [None] * 3 + ["busy"] * 7
+    assert "not run" in results[-1]["hint"]

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.aio import budget
-from app.aio.budget import PARTY_BYTES, PROCESS_BYTES, Claim, offload, sender
+from app.aio.budget import PARTY_BYTES, PROCESS_BYTES, Claim, RequestClaim, charge, offload, sender
 from app.core.errors import Failure
 
 SIZES = st.sampled_from([0, 1000, 900_000, 5_000_000, 30_000_000])
@@ -61,3 +61,16 @@ async def test_a_party_whose_results_are_unread_waits_and_is_then_refused(monkey
         sender.set("noisy")
         with pytest.raises(Failure, match="read each reply"):
             await budget.wait_for_room()
+
+
+async def test_a_batch_holds_only_its_replies_and_does_not_wait_while_it_does(monkeypatch):
+    monkeypatch.setattr(budget, "_ROOM_SECONDS", 3600)
+    sender.set("noisy")
+    with RequestClaim() as batch, Claim() as other:
+        charge(20_000_000)
+        batch.keep(5_000_000)
+        assert Claim.total == 5_000_000
+        other.resize(PARTY_BYTES)  # Its own replies do not stop a call that has started.
+        other.add(1)
+        with pytest.raises(Failure, match="all the memory"):
+            await asyncio.wait_for(budget.wait_for_room(), 10)
