@@ -97,6 +97,11 @@ class Pipeline:
         if call.size >= BYTES_A_CALL:
             await self.limiter.admit(call.caller, call.size // BYTES_A_CALL + (call.method in METERED))
 
+    async def check_allowance(self, caller: Caller) -> None:
+        """Before a message that is costly even to read. Raises a Failure if `admit` would."""
+        await self.limiter.admit_request(caller)
+        await self.limiter.admit(caller, 0)
+
     def admits_ending(self, caller: Caller, size: int) -> bool:
         """Cancellations and answers end work that was already admitted, so they have an allowance of their own."""
         take, cost = self._endings.take, 1 + size // BYTES_A_CALL
@@ -104,14 +109,14 @@ class Pipeline:
 
     async def refuse(self, call: Call, error: ProtocolError | Failure) -> None:
         """Record a request that its transport turned away. Past its sender's limit, that is raised in its place."""
-        if isinstance(error, Failure):
+        if isinstance(error, Failure) and error.code is not Code.TOO_LARGE:
             return await self._record(call, error.code)
         try:
             await self.admit(call)
         except Failure as past_a_limit:
             await self._record(call, past_a_limit.code)
             raise
-        return await self._record(call, outcomes.outcome_of(error))
+        return await self._record(call, error.code if isinstance(error, Failure) else outcomes.outcome_of(error))
 
     async def _run(self, call: Call) -> tuple[Json, str]:
         """Charge, validate, authorize, limit, run and confirm. Returns the result and its outcome."""

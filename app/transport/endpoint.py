@@ -27,6 +27,8 @@ from app.transport.refusals import Refusals
 
 MAX_BATCH = 50
 _RETRY_SECONDS = 2
+# A smaller message is decoded even past its sender's limit, so that the refusal can carry its id.
+_COSTLY_BYTES = 65_536
 
 
 class _Audited(ProtocolError):
@@ -76,7 +78,7 @@ class Endpoint:
             return await self._stream(exchange, caller, _handshake_client(exchange, caller))
         message = None
         try:
-            message = await jsonrpc.decode_claimed(await exchange.body(claim), claim)
+            message = await self._read(exchange, caller, claim)
             exchange.message_id, client = jsonrpc.id_of(message), _handshake_client(exchange, caller)
             if type(message) is list:
                 reply: object = await self._batch(exchange, caller, client, message, claim)
@@ -86,6 +88,15 @@ class Endpoint:
             await self._audit_refusal(exchange, caller, message, refused, exchange.size)
             raise
         return await exchange.finish(reply, 200 if reply else 202)
+
+    async def _read(self, exchange: Exchange, caller: Caller, claim: RequestClaim) -> Any:
+        body = await exchange.body(claim)
+        if len(body) > _COSTLY_BYTES:
+            claim.resize(2 * len(body))
+            is_answer = session_ids.names_question(caller.member_id, body)
+            if not (is_answer and self.pipeline.admits_ending(caller, len(body))):
+                await self.pipeline.check_allowance(caller)
+        return await jsonrpc.decode_claimed(body, claim)
 
     async def _receive(
         self, exchange: Exchange, caller: Caller, client: Client, message: Json, size: int, *, in_batch: bool = False
@@ -164,9 +175,11 @@ class Endpoint:
             text = f"Only protocol 2025-03-26 has batches, of 1 to {MAX_BATCH} messages. Send one message a request."
             raise ProtocolError(INVALID_REQUEST, text, status=400)
         replies: list[object] = []
+        sizes = [len(orjson.dumps(message)) for message in messages]
+        sizes[-1] += max(0, exchange.size - sum(sizes))  # Spaces and repeated keys had to be decoded too.
         for at, message in enumerate(messages):
             try:
-                reply = await self._reply_in_batch(exchange, caller, client, message, len(orjson.dumps(message)))
+                reply = await self._reply_in_batch(exchange, caller, client, message, sizes[at])
             except ControlUnavailable:
                 if not replies:
                     raise

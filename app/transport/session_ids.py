@@ -7,6 +7,7 @@ actor, and it outlives restarts and key rotations. It never stands in for a cred
 import hashlib
 import hmac
 import os
+import re
 from functools import lru_cache
 from uuid import UUID
 
@@ -16,6 +17,9 @@ from mcp_types import INVALID_REQUEST
 from app.core.call import Client
 from app.core.errors import ProtocolError
 from app.crypto.keyring import from_base64, to_base64
+
+_ID = re.compile(rb'"id"\s*:\s*"([0-9a-f.]+)"')
+_EDGE_BYTES = 200
 
 
 def issue(member_id: UUID, client: Client) -> str:
@@ -38,6 +42,12 @@ def new_question(member_id: UUID) -> str:
 
 def is_question(member_id: UUID, question_id: str) -> bool:
     return _is_stamped(member_id, question_id, b"question")
+
+
+def names_question(member_id: UUID, body: bytes) -> bool:
+    """Whether JSON that is not decoded yet looks like an answer. Its id comes before its result, or after it."""
+    ids = _ID.findall(body[:_EDGE_BYTES] + body[-_EDGE_BYTES:])
+    return any(is_question(member_id, each.decode()) for each in ids)
 
 
 def _stamp(member_id: UUID, body: str, purpose: bytes) -> str:

@@ -1,11 +1,13 @@
 """Rate limits, across processes."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice, product
 
 import pytest
 
+from tests.support.client import message
 from tests.support.streams import Peer, tool_result
 from tests.support.tools import eventually
 
@@ -91,3 +93,15 @@ def test_neither_admitted_nor_refused_calls_each_cost_a_round_trip(own_deploymen
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda _: at_the_limit.attempt("whoami"), range(200)))
     assert own_deployment.database.value("select last_value - 2 from leases") <= 4 * (time.monotonic() - started) + 4
+
+
+@pytest.mark.parametrize(
+    "first",
+    [json.dumps(message("ping", x="x" * 100_000)), json.dumps([message("ping")]) + " " * 100_000, "[" * 200_000],
+    ids=["a message", "a padded batch", "too many arrays"],
+)
+def test_a_large_body_is_paid_for_and_the_next_is_refused_undecoded(deployment, first):
+    caller = deployment.tenant(actor_rate=1).caller()
+    assert caller.post(first).status_code != 429
+    assert caller.post("not JSON" * 10_000).json()["error"]["data"]["error"] == "rate_limited"
+    assert caller.post("[" * 200_000).status_code == 429

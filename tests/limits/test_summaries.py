@@ -67,7 +67,7 @@ def test_a_flood_of_refusals_is_counted_in_a_few_records(deployment):
     caller, quiet = tenant.caller(), neighbour.caller()
     caller.call("whoami")
     for _ in range(4):
-        caller.post([message("tools/call", name="query", arguments={"statement": f"select '{'x' * 4000}'"})] * 50)
+        caller.post([message("tools/call", name="query", arguments={"statement": f"select '{'x' * 1000}'"})] * 50)
     assert ["error" in quiet.attempt("whoami") for _ in range(2)] == [False, True]
     eventually(lambda: tenant.audited("rate_limited") == 200)
     assert len(tenant.audit()) < 25
