@@ -4,6 +4,7 @@ A party is a tenant, or an address that has not signed in. Work is charged to th
 """
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,8 @@ MAX_CONTAINERS = 120_000
 _ASSURED_BYTES = 1_000_000
 _SEND_LESS = "Try again shortly, with fewer or smaller requests at once, and read each reply."
 _PAUSE_SECONDS = 0.002
+# Work that takes more CPU time than this sends its party to the slow worker, for so many times as long.
+_LONG_SECONDS, _SLOW_FACTOR = 0.02, 10
 _CHARGED_BYTES = 20_000
 _ROOM_SECONDS, _ROOM_CHECKS = 5, 100
 
@@ -32,7 +35,10 @@ sender: ContextVar[Hashable] = ContextVar("sender", default=None)
 
 _request: ContextVar["RequestClaim | None"] = ContextVar("request", default=None)
 _held: Counter[Hashable] = Counter()
-_worker = ThreadPoolExecutor(1, "gatepost-worker")
+# Two, because work is not known to be long until it has run. More would crowd out the event loop.
+_quick_workers = ThreadPoolExecutor(2, "gatepost-worker")
+_slow_worker = ThreadPoolExecutor(1, "gatepost-slow-worker")
+_slow_until: dict[Hashable, float] = {}
 _queues: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 _turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
@@ -140,20 +146,41 @@ def decoded_size(json: bytes) -> int:
 
 
 async def offload(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    """Run `work` off the event loop. There is one worker, and each party has one place in its queue."""
-    queue = _queues.setdefault(sender.get(), asyncio.Lock())
+    """Run `work` off the event loop. A party runs one thing at a time, apart from the others if its work is long."""
+    party, seconds = sender.get(), 0.0
+
+    def timed() -> T:
+        nonlocal seconds
+        started = time.thread_time()
+        try:
+            return work(*arguments)
+        finally:
+            seconds = time.thread_time() - started
+
+    queue = _queues.setdefault(party, asyncio.Lock())
     has_to_wait = queue.locked()
     async with queue:
         if has_to_wait:
             # Some steps hold the interpreter throughout. Back to back, they would hit one call again and again.
             await asyncio.sleep(_PAUSE_SECONDS)
-        running = asyncio.get_running_loop().run_in_executor(_worker, work, *arguments)
+        workers = _slow_worker if _slow_until.get(party, 0) > time.monotonic() else _quick_workers
+        running = asyncio.get_running_loop().run_in_executor(workers, timed)
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
             # It cannot be stopped, so its sender keeps its place and its claims until it is over.
             await asyncio.gather(running, return_exceptions=True)
             raise
+        finally:
+            if seconds > _LONG_SECONDS:
+                _slow_down(party, _SLOW_FACTOR * seconds)
+
+
+def _slow_down(party: Hashable, seconds: float) -> None:
+    now = time.monotonic()
+    for each in [each for each, until in _slow_until.items() if until < now]:
+        del _slow_until[each]
+    _slow_until[party] = max(_slow_until.get(party, 0), now + seconds)
 
 
 async def take_turn() -> None:

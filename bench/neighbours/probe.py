@@ -1,10 +1,11 @@
-"""The neighbour: another tenant's `select 1`, from a process of its own so that the sender cannot slow it."""
+"""The neighbour: another tenant's queries, from a process of its own so that the sender cannot slow it."""
 
 import http.client
 import multiprocessing
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from multiprocessing.connection import Connection
 
 from bench.client import tool
@@ -30,11 +31,20 @@ def neighbour(port: int, token: str) -> Iterator[list[float]]:
         process.join()
 
 
+def _statements() -> Iterator[str]:
+    """In turn, one that is checked on the event loop, and a new one of about 1,500 characters that needs a worker."""
+    for number in count():
+        yield "select 1"
+        cases = " ".join(f"when {number + n} then 'the label of status number {n}'" for n in range(34))
+        yield f"select 1 where case {number} {cases} end is not null"
+
+
 def _call(port: int, token: str, parent: Connection) -> None:
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=_TIMEOUT_SECONDS)
-    body = encoded(tool("query", statement="select 1"))
+    statements = _statements()
 
     def timed() -> float:
+        body = encoded(tool("query", statement=next(statements)))
         started = time.perf_counter()
         try:
             connection.request("POST", "/mcp", body, {"authorization": f"Bearer {token}"})

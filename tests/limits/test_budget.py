@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -38,18 +39,29 @@ def test_claims_are_bounded_are_given_back_and_leave_a_newcomer_room(requests):
     assert Claim.total == 0
 
 
-async def test_a_partys_queue_for_the_worker_holds_up_only_itself():
-    done, may_start = [], threading.Event()
+@pytest.mark.parametrize(("parties", "known_to_be_slow"), [(["noisy"] * 10, False), (list("abcde"), True)])
+async def test_usual_work_does_not_queue_behind_long_work(monkeypatch, parties, known_to_be_slow):
+    monkeypatch.setattr(budget, "_slow_until", {})
+    monkeypatch.setattr(budget, "_SLOW_FACTOR", 10_000)
+    may_end = threading.Event()
 
-    async def submit(party):
+    def spin():
+        started = time.thread_time()
+        while time.thread_time() - started < 0.03:
+            pass
+
+    async def submit(party, work):
         sender.set(party)
-        await offload(lambda: may_start.wait() and done.append(party))
+        return await offload(work)
 
-    tasks = [asyncio.create_task(submit(party)) for party in ["noisy"] * 10 + ["quiet"]]
-    await asyncio.sleep(0.05)
-    may_start.set()
-    await asyncio.gather(*tasks)
-    assert done.index("quiet") == 1
+    if known_to_be_slow:
+        await asyncio.gather(*(submit(party, spin) for party in parties))
+    long = [asyncio.create_task(submit(party, may_end.wait)) for party in parties]
+    quiet = asyncio.create_task(submit("quiet", may_end.is_set))
+    await asyncio.wait([quiet], timeout=10)
+    may_end.set()
+    await asyncio.gather(*long)
+    assert await quiet is False
 
 
 async def test_a_party_whose_results_are_unread_waits_and_is_then_refused(monkeypatch):
