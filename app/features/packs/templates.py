@@ -1,9 +1,12 @@
 """Sandboxed text templates. Rows and arguments are data to a template, never part of it."""
 
+import time
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
-from jinja2 import StrictUndefined, Template, TemplateError, meta, pass_context
+from jinja2 import StrictUndefined, Template, TemplateError, meta, nodes, pass_context
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -12,6 +15,22 @@ from app.core.errors import Code, Failure
 
 _MAX_REPEATED = 100_000
 _MAX_POWER_BITS = 10_000
+_MAX_CPU_SECONDS = 1
+
+_deadline: ContextVar[float] = ContextVar("deadline")
+
+
+def _check_time() -> None:
+    """A template can repeat itself only by a loop or a call, and both come here."""
+    if time.thread_time() > _deadline.get():
+        hint = "Ask for less, or ask an operator to simplify the pack's template."
+        raise Failure(Code.TIMEOUT, f"The template ran for more than {_MAX_CPU_SECONDS} s.", hint)
+
+
+def _timed(items: Iterable[object]) -> Iterator[object]:
+    for item in items:
+        _check_time()
+        yield item
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -26,6 +45,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
                 if len(items) * times > _MAX_REPEATED:
                     raise OverflowError(f"a repetition is longer than {_MAX_REPEATED:,}")
         return super().call_binop(context, operator, left, right)
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
+        _check_time()
+        return super().call(context, function, *arguments, **named)
 
     def getattr(self, obj: object, attribute: str) -> object:
         """`row.items` means the column of that name, not the method."""
@@ -43,6 +66,7 @@ _SANDBOX = _Sandbox(
     finalize=pass_context(lambda _, value: "NULL" if value is None else value),
 )
 _SANDBOX.globals.clear()
+_SANDBOX.filters["_timed"] = _timed
 
 
 def variables_in(source: str) -> set[str]:
@@ -59,10 +83,14 @@ class TextTemplate:
 
     @cached_property
     def _compiled(self) -> Template:
-        return _SANDBOX.from_string(self._source)
+        tree = _SANDBOX.parse(self._source)
+        for loop in list(tree.find_all(nodes.For)):
+            loop.iter = nodes.Filter(loop.iter, "_timed", [], [], None, None, lineno=loop.lineno)
+        return _SANDBOX.from_string(tree)
 
     def render(self, variables: Json, max_bytes: int) -> str:
         pieces, size = [], 0
+        _deadline.set(time.thread_time() + _MAX_CPU_SECONDS)
         try:
             for piece in self._compiled.generate(variables):
                 pieces.append(piece)
