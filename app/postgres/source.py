@@ -43,7 +43,7 @@ class Source:
         self.tenant = tenant
         self.database = database
         self.rules = policy.Rules(database.allowed_functions, database.schemas)
-        self.catalog = Catalog(self.fetch_json, self._fetch_raw, self._added_schemas, database.schemas)
+        self.catalog = Catalog(self.fetch_json, self._fetch_raw, self._added_schemas, database.schemas, tenant.id)
         self.timeout_setting = str(max(1, round(tenant.limits.timeout * 1000)))
         self.last_used = time.monotonic()
         # PostgreSQL's own timeout should fire first, and leave the connection usable.

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 from app.aio.budget import offload
 from app.core.codec import Json
 from app.postgres.catalog.row_security import HIDES_ALL_ROWS
+from app.postgres.catalog.shelf import Shelf
 from app.postgres.catalog.snapshot import Snapshot, normalize_name, suffixes
 from app.postgres.driver.connection import json_of
 from app.postgres.driver.wire import Reply, ResultLimit
@@ -19,6 +21,9 @@ _MAX_COMMENT_CHARS = 4000
 _TABLE_LIMIT = ResultLimit(MAX_TABLES, size=32_000_000)
 _LABEL_LIMIT = ResultLimit(10_000, size=2_000_000)
 _EMPTY = Snapshot([], {}, "")
+
+_shelf = Shelf()
+_loading: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
 USER_SCHEMA = "n.nspname !~ '^pg_' and n.nspname not in ('information_schema', 'gatepost')"
 IN_SCHEMAS = "(cardinality($1::name[]) = 0 or n.nspname = any($1))"
@@ -146,7 +151,9 @@ class Catalog:
         fetch_raw: Callable[..., Awaitable[Reply]],
         added_schemas: Callable[[], Awaitable[list[str]]],
         schemas: Sequence[str],
+        owner: Hashable,
     ) -> None:
+        self.owner = owner
         self._fetch_json = fetch_json
         self._fetch_raw = fetch_raw
         self._added_schemas = added_schemas
@@ -162,6 +169,7 @@ class Catalog:
             async with self._checking:
                 if self._checked_at < oldest:
                     await self._check()
+        _shelf.touch(self)
         return self._snapshot
 
     async def snapshot_with(self, names: Sequence[str]) -> Snapshot:
@@ -182,16 +190,25 @@ class Catalog:
     def expire(self) -> None:
         self._checked_at = float("-inf")
 
+    def drop(self) -> None:
+        _shelf.remove(self)
+        self._snapshot, self._fingerprint, self._checked_at = _EMPTY, None, float("-inf")
+
     async def _check(self) -> None:
         started = time.monotonic()
         [fingerprint] = await self._fetch_json(_FINGERPRINT)
         if fingerprint != self._fingerprint:
-            # Dropped first, so that two are never held at once.
-            self._snapshot, self._fingerprint, self._checked_at = _EMPTY, None, float("-inf")
+            self.drop()  # First, so that two are never held at once.
             self._snapshot = await self._load(time_zone=fingerprint[0])
+            _shelf.add(self, self._snapshot.memory)
         self._fingerprint, self._checked_at = fingerprint, started
 
     async def _load(self, time_zone: str, only: Sequence[str] | None = None) -> Snapshot:
+        # One at a time for each owner, since its size is not known until it has arrived.
+        async with _loading.setdefault(self.owner, asyncio.Lock()):
+            return await self._fetch(time_zone, only)
+
+    async def _fetch(self, time_zone: str, only: Sequence[str] | None) -> Snapshot:
         tables = await self._fetch_raw(_RELATIONS, _TABLE_LIMIT, self._schemas, only, await self._added_schemas())
         enums = await self._fetch_raw(_LABELS, _LABEL_LIMIT)
 

@@ -13,6 +13,7 @@ T = TypeVar("T")
 _LARGE_BYTES = 30_000
 _DECODED_TABLES = 64
 _MAX_NAME_CHARS = 200
+_TABLE_OVERHEAD, _LABEL_OVERHEAD = 500, 60
 
 
 class Attribute(NamedTuple):
@@ -71,6 +72,9 @@ class Snapshot(Mapping[int, Relation]):
         self._by_normalized_name: dict[str, list[int] | int] = {}
         self._referrers: dict[int, list[int]] = {}
         self._size = sum(map(len, rows))
+        label_bytes = sum(len(label) + _LABEL_OVERHEAD for each in labels.values() for label in each)
+        self.memory = self._size + _TABLE_OVERHEAD * len(rows) + label_bytes
+        """An estimate, in bytes."""
         self._decode = lru_cache(_DECODED_TABLES)(lambda row: _relation(row, labels))
         for row in rows:
             oid, sql_name, _, name, *_, keys = json_of(row)
