@@ -29,6 +29,7 @@ _PAUSE_SECONDS = 0.002
 # Work that takes more CPU time than this sends its party to the slow worker, for so many times as long.
 _LONG_SECONDS, _SLOW_FACTOR = 0.02, 10
 _CHARGED_BYTES = 20_000
+_SLICE_BYTES = 32_768
 _ROOM_SECONDS, _ROOM_CHECKS = 5, 100
 
 sender: ContextVar[Hashable] = ContextVar("sender", default=None)
@@ -138,11 +139,27 @@ def _no_room(advice: str) -> Failure:
 
 def decoded_size(json: bytes) -> int:
     """About the most memory that JSON text takes as objects, with the copies that a request makes of it."""
-    containers = json.count(b"[") + json.count(b"{")
+    structure = _outside_strings(json) if _brackets(json) > MAX_CONTAINERS else json
+    containers = _brackets(structure)
     # Decoding cannot be interrupted, and it is these that take the time.
     if containers > (most := max(MAX_CONTAINERS, len(json) // 25)):
         raise Failure(Code.TOO_LARGE, f"The message has more than {most:,} arrays and objects.", "Use fewer at once.")
-    return 4 * len(json) + 150 * containers + 30 * json.count(b",")
+    return 4 * len(json) + 150 * containers + 30 * structure.count(b",")
+
+
+def _brackets(json: bytes) -> int:
+    return json.count(b"[") + json.count(b"{")
+
+
+def _outside_strings(json: bytes) -> bytes:
+    unescaped = json.replace(b"\\\\", b"").replace(b'\\"', b"")
+    kept, quotes = [], 0
+    # In slices, because the pieces of a text that is all quotes take many times its size.
+    for start in range(0, len(unescaped), _SLICE_BYTES):
+        pieces = unescaped[start : start + _SLICE_BYTES].split(b'"')
+        kept.append(b"".join(pieces[quotes % 2 :: 2]))
+        quotes += len(pieces) - 1
+    return b"".join(kept)
 
 
 async def offload(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
@@ -198,5 +215,5 @@ async def loads_claimed(data: bytes, claim: Claim) -> Any:
     """`loads`, for text that may be large. Raises a Failure if its sender has no room for what it would become."""
     if len(data) <= SMALL_BYTES:
         return loads(data)
-    claim.resize(decoded_size(data))
+    claim.resize(await offload_if(_brackets(data) > MAX_CONTAINERS, decoded_size, data))
     return await offload_if(len(data) > LARGE_BYTES, loads, data)

@@ -1,6 +1,7 @@
 """Memory and CPU are shared out by sender."""
 
 import asyncio
+import json
 import threading
 import time
 from contextlib import ExitStack
@@ -86,3 +87,11 @@ async def test_a_batch_holds_only_its_replies_and_does_not_wait_while_it_does(mo
         other.add(1)
         with pytest.raises(Failure, match="all the memory"):
             await asyncio.wait_for(budget.wait_for_room(), 10)
+
+
+@pytest.mark.parametrize("before", ["", '"', "\\", '\\"', '"' * 50_001], ids=range(5))
+def test_only_brackets_outside_strings_count_as_arrays_and_objects(before):
+    text = json.dumps([before, before + "{}" * 130_000]).encode()
+    assert budget.decoded_size(text) < 5 * len(text)
+    with pytest.raises(Failure, match="arrays and objects"):
+        budget.decoded_size(json.dumps([before, [{}] * 130_000]).encode())
