@@ -2,6 +2,7 @@ import json
 
 from cyclopts import App
 
+from app.cli.pack_import import import_
 from app.cli.shell import AsJson, Yes, confirm, managing, say, show
 from app.core.model import Tenant
 from app.core.names import check_name
@@ -13,6 +14,7 @@ from app.manage import packs, tenants
 from app.server.local_tenant import local_tenant
 
 commands = App(name="pack", help="Manage declared tools, resources and prompts.")
+commands.command(import_, name="import")
 
 
 @commands.command

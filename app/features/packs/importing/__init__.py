@@ -1,0 +1,1 @@
+"""Turning the tools of another server's configuration into a pack."""
