@@ -51,6 +51,27 @@ services:
       front: {ipv4_address: 172.29.87.12}
       control:
 
+  # Runs only when asked for: docker compose run --build --rm apply
+  apply:
+    <<: *gateway
+    profiles: [apply]
+    entrypoint: [gatepost, apply, /deployment/gatepost.yaml, --yes]
+    env_file:
+      - path: .env
+        required: false
+      # The secrets that the file names. They are kept apart, because the gateways need no administrator's password.
+      - path: apply.env
+        required: false
+    volumes:
+      - type: bind
+        source: ${DEPLOYMENT_FOLDER:-./deployment}
+        target: /deployment
+        read_only: true
+        bind: {create_host_path: false}
+    healthcheck: {disable: true}
+    networks: [front, control]
+    restart: "no"
+
   proxy:
     image: nginx:1.28
     ports: ["${HTTPS_PORT:-443}:8443"]

@@ -22,6 +22,7 @@ CHART_NEEDS = {
     "publicUrl": "https://mcp.example.com",
     "existingSecret": "gatepost-secrets",
 }
+APPLY = {"file": "tenants: {}\n", "packs": {"packs/a.yaml": "name: a\n"}, "existingSecret": "admin-urls"}
 COMPOSE_NEEDS = {
     "POSTGRES_PASSWORD": "password",
     "GATEPOST_SECRET_KEY": "k" * 32,
@@ -44,14 +45,16 @@ def without(mapping, name):
     return {key: value for key, value in mapping.items() if key != name}
 
 
-def compose(folder, variables):
+def compose(folder, variables, *options):
     """On a copy, so that a developer's own .env plays no part."""
     shutil.copy(ROOT / "docker-compose.yml", folder)
-    return tool("docker-compose", "config", "--format=json", cwd=folder, env={"HOME": str(folder), **variables})
+    return tool(
+        "docker-compose", *options, "config", "--format=json", cwd=folder, env={"HOME": str(folder), **variables}
+    )
 
 
-def render(values):
-    return tool("helm", "template", "team", CHART, "--values", "-", input=json.dumps(values))
+def render(values, *options):
+    return tool("helm", "template", "team", CHART, "--values", "-", *options, input=json.dumps(values))
 
 
 def by_kind(values):
@@ -83,10 +86,11 @@ def test_compose_fits_the_nginx_configuration_that_it_mounts(tmp_path):
 @pytest.mark.parametrize("is_on", [False, True])
 def test_the_chart_is_valid_kubernetes(tmp_path, is_on):
     values = CHART_NEEDS | {"ingress": {"enabled": is_on, "tlsSecret": "tls"}, "autoscaling": {"enabled": is_on}}
+    values |= {"apply": APPLY} if is_on else {}
     (tmp_path / "values.json").write_text(json.dumps(values))
     output(tool("helm", "lint", "--strict", CHART, "--values", tmp_path / "values.json"))
     (tmp_path / "all.yaml").write_text(output(render(values)))
-    assert output(tool("kubernetes-validate", "--strict", tmp_path / "all.yaml")).count("passed") == (5 if is_on else 3)
+    assert output(tool("kubernetes-validate", "--strict", tmp_path / "all.yaml")).count("passed") == (7 if is_on else 3)
 
 
 def test_the_chart_probes_drains_and_takes_secrets_by_reference():
@@ -103,6 +107,44 @@ def test_the_chart_probes_drains_and_takes_secrets_by_reference():
     assert pod["terminationGracePeriodSeconds"] > pause + SHUTDOWN_SECONDS
 
 
+def test_compose_applies_a_file_on_request_and_keeps_its_secrets_from_the_gateways(tmp_path):
+    (tmp_path / "apply.env").write_text("ADMIN_URL=secret\n")
+    services = json.loads(output(compose(tmp_path, COMPOSE_NEEDS, "--profile=apply")))["services"]
+    apply, gateway = services["apply"], services["gateway-1"]
+    [mount] = apply["volumes"]
+    assert apply["entrypoint"] == ["gatepost", "apply", f"{mount['target']}/gatepost.yaml", "--yes"]
+    assert (mount["source"], mount["read_only"]) == (str(tmp_path / "deployment"), True)
+    assert apply["environment"] == gateway["environment"] | {"ADMIN_URL": "secret"}
+    assert "ADMIN_URL" not in gateway["environment"]
+    assert apply["networks"].keys() == gateway["networks"].keys()
+    assert apply["restart"] == "no"
+
+
+@pytest.mark.parametrize("prune", [False, True])
+def test_the_chart_applies_a_file_with_its_packs(tmp_path, prune):
+    (tmp_path / "b").write_bytes(b"name: b\r\n# {{ kept }}")
+    values = CHART_NEEDS | {"apply": APPLY | {"prune": prune}}
+    rendered = output(render(values, "--set-file", f"apply.packs.packs/b\\.yaml={tmp_path / 'b'}"))
+    objects = {each["kind"]: each for each in yaml.safe_load_all(rendered)}
+    job, files = objects["Job"], objects["ConfigMap"]
+    pod = job["spec"]["template"]
+    [container] = pod["spec"]["containers"]
+    [gateway] = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
+    assert job["metadata"]["annotations"]["helm.sh/hook"] == "post-install,post-upgrade"
+    assert container["args"] == ["apply", "/deployment/gatepost.yaml", "--yes", *["--prune"] * prune]
+    assert {"name": "deployment", "mountPath": "/deployment"} in container["volumeMounts"]
+    [volume] = [each["configMap"] for each in pod["spec"]["volumes"] if each["name"] == "deployment"]
+    assert volume["name"] == files["metadata"]["name"]
+    assert {each["path"]: files["data"][each["key"]] for each in volume["items"]} == {
+        "gatepost.yaml": APPLY["file"],
+        "packs/b.yaml": "name: b\r\n# {{ kept }}",
+        **APPLY["packs"],
+    }
+    assert all(container[key] == gateway[key] for key in ("image", "env", "securityContext"))
+    assert container["envFrom"] == [{"secretRef": {"name": "admin-urls"}}, *gateway["envFrom"]]
+    assert not objects["Service"]["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+
+
 def test_the_autoscaler_alone_sets_the_replicas_and_the_ingress_serves_the_public_host():
     specs = by_kind({"autoscaling": {"enabled": True}, "ingress": {"enabled": True}})
     assert "replicas" not in specs["Deployment"]
@@ -114,6 +156,8 @@ def test_the_autoscaler_alone_sets_the_replicas_and_the_ingress_serves_the_publi
     [
         *((without(CHART_NEEDS, name), name) for name in CHART_NEEDS),
         (CHART_NEEDS | {"settings": {"GATEPOST_SECRET_KEY": "k"}}, "is a secret"),
+        (CHART_NEEDS | {"apply": APPLY | {"packs": {"../a.yaml": ""}}}, "below the deployment file"),
+        (CHART_NEEDS | {"apply": APPLY | {"prune": "false"}}, "prune"),
     ],
 )
 def test_the_chart_refuses_missing_values_and_inline_secrets(values, complaint):

@@ -15,6 +15,17 @@ existingSecret: ""
 # Settings that are not secret, such as GATEPOST_TRUSTED_PROXIES: 10.42.0.0/16.
 settings: {}
 
+# Runs `gatepost apply` after each install and upgrade, if there is a file.
+apply:
+  # The text of the deployment file: --set-file apply.file=gatepost.yaml
+  file: ""
+  # The text of each pack that it names, by its path from the file, such as packs/orders.yaml.
+  packs: {}
+  # The name of a Secret with the variables that the file names. The gateways do not get them.
+  existingSecret: ""
+  # Also remove what the file does not list.
+  prune: false
+
 # Not used while autoscaling is on. Each pod opens up to 20 connections to the control database, and a rollout
 # adds a pod. For more than 3, here or in maxReplicas, raise PostgreSQL's max_connections from its default of 100.
 replicas: 2

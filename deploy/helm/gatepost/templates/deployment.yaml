@@ -19,14 +19,9 @@ spec:
         {{- include "gatepost.selector" . | nindent 8 }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
-      automountServiceAccountToken: false
-      # A Service called gatepost would add GATEPOST_* variables of its own.
-      enableServiceLinks: false
+      {{- include "gatepost.pod" . | nindent 6 }}
       # The pause before stopping, then 40 s for calls to finish.
       terminationGracePeriodSeconds: 60
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -34,30 +29,15 @@ spec:
           labelSelector:
             matchLabels:
               {{- include "gatepost.selector" . | nindent 14 }}
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile:
-          type: RuntimeDefault
       containers:
         - name: gatepost
-          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           ports:
             - name: http
               containerPort: 8000
           envFrom:
             - secretRef:
                 name: {{ .Values.existingSecret | quote }}
-          env:
-            - name: GATEPOST_PUBLIC_URL
-              value: {{ .Values.publicUrl | quote }}
-            {{- range $name, $value := .Values.settings }}
-            {{- if regexMatch "(?i)(DATABASE_URL|SECRET|SECRET_KEY|TOKEN)$" $name }}
-            {{- fail (printf "%s is a secret. Put it in the Secret that existingSecret names." $name) }}
-            {{- end }}
-            - name: {{ $name | quote }}
-              {{- /* Helm reads numbers as floats, and would write a million as 1e+06. */}}
-              value: {{ ternary (int64 $value) $value (kindIs "float64" $value) | quote }}
-            {{- end }}
+          {{- include "gatepost.container" . | nindent 10 }}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
@@ -74,11 +54,5 @@ spec:
             preStop:
               exec:
                 command: [sleep, "5"]
-          resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
           volumeMounts: {{ append .Values.volumeMounts (dict "name" "tmp" "mountPath" "/tmp") | toJson }}
       volumes: {{ append .Values.volumes (dict "name" "tmp" "emptyDir" dict) | toJson }}
