@@ -57,23 +57,25 @@ class _Http(HttpToolsProtocol):
         if self._is_refused:
             return
         if self._request_began is None:
-            self._request_began, self._request_bytes, self._is_in_head = time.monotonic(), 0, True
+            self._begin_request()
         self._request_bytes += len(data)
         if self._is_in_head:
-            self._head_bytes = self._request_bytes
+            self._head_bytes += len(data)
         super().data_received(data)
         if self._request_began is not None or len(data) > _SMALL_BYTES or self.pipeline:
             self._check_limits(len(data))
 
     def on_message_begin(self) -> None:
         if self._request_began is None:  # It follows another in the same read.
-            self._request_began, self._request_bytes, self._is_in_head = time.monotonic(), 0, True
+            self._begin_request()
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        self._is_in_head = False
-        if len(self.headers) > MAX_HEADERS or len(self.pipeline) > _MAX_PIPELINED:
+        if self._head_bytes > _SMALL_BYTES:  # So far it is whole reads, and the last may go on into the body.
+            self._head_bytes = len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
+        if self._head_bytes > MAX_HEAD_BYTES or len(self.headers) > MAX_HEADERS or len(self.pipeline) > _MAX_PIPELINED:
             self._check_limits(0)
+        self._is_in_head = False
         if not self._is_refused:
             super().on_headers_complete()
 
@@ -107,6 +109,10 @@ class _Http(HttpToolsProtocol):
         """A proxy may be sending a POST on an idle connection, and cannot retry one. So serve it, then close."""
         self.retire(within=_LINGER_SECONDS)
         self.loop.call_later(_LINGER_SECONDS, super().shutdown)
+
+    def _begin_request(self) -> None:
+        self._request_began, self._is_in_head = time.monotonic(), True
+        self._request_bytes = self._head_bytes = 0
 
     def _check_limits(self, received: int) -> None:
         if self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:

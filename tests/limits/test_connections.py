@@ -18,6 +18,16 @@ def connect(gateway):
     return socket.create_connection(("127.0.0.1", gateway.port), timeout=HEAD_SECONDS + 10)
 
 
+def post_head(caller, *lines):
+    return START + "\r\n".join([f"authorization: Bearer {caller.token}", *lines, "", ""]).encode()
+
+
+def status_of(gateway, request):
+    with connect(gateway) as connection:
+        connection.sendall(request)
+        return int(connection.recv(65_536)[9:12])
+
+
 def answer_to(gateway, request):
     with connect(gateway) as connection:
         connection.sendall(request)
@@ -36,6 +46,13 @@ def test_too_many_headers_are_refused(gateway, rest):
 
 def test_a_head_as_large_as_real_tokens_make_it_is_served(deployment):
     assert deployment.tenant().caller().post(message("ping"), {"cookie": "x" * 40_000}).status_code == 200
+
+
+@pytest.mark.parametrize(("padding", "status"), [(54_000, 200), (65_000, 200), (65_536, 431)])
+def test_a_body_does_not_count_towards_the_head_that_it_arrives_with(deployment, gateway, padding, status):
+    body = json.dumps(message("ping", padding="x" * 50_000)).encode()
+    head = post_head(deployment.tenant().caller(), f"x: {'y' * padding}", f"content-length: {len(body)}")
+    assert status_of(gateway, head + body) == status
 
 
 def test_a_request_that_is_never_finished_has_a_deadline(gateway):
