@@ -30,6 +30,12 @@ def http_connection(**options: Any) -> PacedInput:
     return PacedInput(_Http(**options), _SMALL_BYTES, _READ_BYTES)
 
 
+def _refusal(status: int, message: str) -> bytes:
+    body = orjson.dumps(jsonrpc.failure(None, ProtocolError(INVALID_REQUEST, message)))
+    head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-type: application/json\r\n"
+    return f"{head}content-length: {len(body)}\r\nconnection: close\r\n\r\n".encode() + body
+
+
 class _Http(HttpToolsProtocol):
     _watched: ClassVar[dict["_Http", None]] = {}
     """Those that hold bytes for a client, oldest first."""
@@ -39,6 +45,8 @@ class _Http(HttpToolsProtocol):
     _request_began: float | None = None
     """Set while a request is partly read."""
     _request_bytes = _head_bytes = _unsent = 0
+    _tail_bytes = 0
+    """Read since the head or the last byte of body: a chunk's extensions, or trailers, which the parser keeps."""
     _is_in_head = _is_refused = False
     _last_sent = 0.0
 
@@ -61,6 +69,8 @@ class _Http(HttpToolsProtocol):
         self._request_bytes += len(data)
         if self._is_in_head:
             self._head_bytes += len(data)
+        else:
+            self._tail_bytes += len(data)
         super().data_received(data)
         if self._request_began is not None or len(data) > _SMALL_BYTES or self.pipeline:
             self._check_limits(len(data))
@@ -78,12 +88,17 @@ class _Http(HttpToolsProtocol):
         self._is_in_head = False
         if not self._is_refused:
             super().on_headers_complete()
+            # uvicorn adds trailers to this list, and the application must not take them for headers.
+            self.headers = self.headers.copy()
 
     def on_body(self, body: bytes) -> None:
+        self._tail_bytes = 0
         if not self._is_refused:
             super().on_body(body)
 
     def on_message_complete(self) -> None:
+        if self._field_bytes > MAX_HEAD_BYTES or len(self.headers) > MAX_HEADERS:
+            self._check_limits(0)
         self._request_began = None
         if self._is_refused:
             return
@@ -112,10 +127,10 @@ class _Http(HttpToolsProtocol):
 
     def _begin_request(self) -> None:
         self._request_began, self._is_in_head = time.monotonic(), True
-        self._request_bytes = self._head_bytes = 0
+        self._request_bytes = self._head_bytes = self._tail_bytes = 0
 
     def _check_limits(self, received: int) -> None:
-        if self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:
+        if self._field_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:
             self._refuse(431, f"A request has at most {MAX_HEADERS} headers, of {MAX_HEAD_BYTES:,} bytes in all.")
         elif self._request_bytes > _MAX_REQUEST_BYTES:
             self._refuse(413, jsonrpc.too_large().message)
@@ -160,8 +175,12 @@ class _Http(HttpToolsProtocol):
             self._refuse(408, f"The request was not complete after {seconds} s. Send it again.")
 
     @property
+    def _field_bytes(self) -> int:
+        return self._head_bytes + self._tail_bytes
+
+    @property
     def _is_large(self) -> bool:
-        return self._head_bytes > _SMALL_BYTES or bool(self.pipeline)
+        return self._field_bytes > _SMALL_BYTES or bool(self.pipeline)
 
     def _held_bytes(self, now: float) -> int:
         """Not a call that is running, nor a reply that is being read."""
@@ -169,24 +188,23 @@ class _Http(HttpToolsProtocol):
         unread += sum(len(cycle.body) + _SMALL_BYTES for cycle, _ in self.pipeline)
         is_running = self.cycle and not self.cycle.response_complete and self._request_began is None
         unsent = self._unsent if now - self._last_sent > _SWEEP_SECONDS else 0
-        return unread + unsent + (0 if is_running else self._head_bytes)
+        return unread + unsent + (0 if is_running else self._field_bytes)
 
     def _refuse(self, status: int, message: str) -> None:
         if self._is_refused:
             return
         self._is_refused, self.url = True, b""
-        if self._is_in_head and self.headers:
+        if self.headers:
             self.headers.clear()
         self._watched.pop(self, None)
         cycles = [self.cycle, *(cycle for cycle, _ in self.pipeline)] if self.cycle else []
         # With a reply under way or just sent, the client would take this for a part of it or for the next.
         is_answered = not self._is_in_head and self.cycle is not None and self.cycle.response_started
-        if is_answered or self.pipeline or self.transport.get_write_buffer_size():
+        if self.pipeline or self.transport.get_write_buffer_size():
             self.transport.abort()
         else:
-            body = orjson.dumps(jsonrpc.failure(None, ProtocolError(INVALID_REQUEST, message)))
-            head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-type: application/json\r\n"
-            self.transport.write(f"{head}content-length: {len(body)}\r\nconnection: close\r\n\r\n".encode() + body)
+            if not is_answered:
+                self.transport.write(_refusal(status, message))
             # Closing with input unread resets the connection, and the client could lose the reply.
             self.flow.pause_reading()
             self.loop.call_later(_LINGER_SECONDS, self.transport.abort)

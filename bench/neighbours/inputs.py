@@ -30,6 +30,7 @@ SECONDS = 4
 MEGABYTE = 1_040_000
 WIDE_STATEMENT = "select " + ",".join("a" * 32_000)
 EXACT_NUMBERS = encoded(Request("ping", {"x": [0.1234567890123456, *[1.5] * (MEGABYTE // 4)]}))
+CHUNKED = b"POST /mcp HTTP/1.1\r\nhost: 127.0.0.1\r\ntransfer-encoding: chunked\r\n\r\n"
 BATCH = encoded(*[tool("query", statement=f"select '{secrets.token_hex(4000)}'")] * 50)
 
 
@@ -138,6 +139,13 @@ async def unfinished_bodies(stage: Stage) -> AsyncIterator[None]:
     yield
     parts = stage.sender.head(MEGABYTE + 1), b" " * MEGABYTE
     await asyncio.gather(*(stage.sender.send(parts) for _ in range(600 * stage.scale)))
+
+
+@answered_with("unauthenticated", "431", "503", "closed")
+async def endless_trailers(stage: Stage) -> AsyncIterator[None]:
+    yield
+    parts = CHUNKED + b"0\r\nx: ", b"y" * 3_000_000
+    await asyncio.gather(*(stage.sender.insist(parts, SECONDS) for _ in range(100 * stage.scale)))
 
 
 @answered_with()

@@ -55,19 +55,32 @@ class Sender:
         """Writes until the gateway answers, on a connection of its own."""
         async with self.connection() as (reader, writer):
             writing = asyncio.create_task(write(writer, parts))
-            body = b""
-            try:
-                async with asyncio.timeout(_ANSWER_SECONDS):
-                    head = await reader.readuntil(b"\r\n\r\n")
-                    length = _LENGTH.search(head)
-                    body = await (reader.readexactly(int(length[1])) if length else reader.readuntil(b"\r\n0\r\n\r\n"))
-                status, code = head[9:12].decode(), _CODE.search(body[:2000])
-                answer = code[1].decode() if code else "ok" if status == "200" else status
-            except TimeoutError:
-                answer = "silence"
-            except (OSError, EOFError):
-                answer = "closed"
+            body = await self._answer(reader)
             writing.cancel()
+        return body
+
+    async def insist(self, parts: Sequence[bytes], pause: float) -> None:
+        """Writes every part and pauses after it, whatever the gateway answers."""
+        async with self.connection() as (reader, writer):
+            answer = asyncio.create_task(self._answer(reader))
+            for part in parts:
+                await write(writer, [part])
+                await asyncio.sleep(pause)
+            await answer
+
+    async def _answer(self, reader: asyncio.StreamReader) -> bytes:
+        body = b""
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                head = await reader.readuntil(b"\r\n\r\n")
+                length = _LENGTH.search(head)
+                body = await (reader.readexactly(int(length[1])) if length else reader.readuntil(b"\r\n0\r\n\r\n"))
+            status, code = head[9:12].decode(), _CODE.search(body[:2000])
+            answer = code[1].decode() if code else "ok" if status == "200" else status
+        except TimeoutError:
+            answer = "silence"
+        except (OSError, EOFError):
+            answer = "closed"
         self.answers[answer] += 1
         return body
 

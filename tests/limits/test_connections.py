@@ -12,6 +12,7 @@ from tests.support.client import http, message
 from tests.support.tools import eventually
 
 START = b"POST /mcp HTTP/1.1\r\nhost: localhost\r\n"
+CHUNKED = "transfer-encoding: chunked"
 
 
 def connect(gateway):
@@ -53,6 +54,37 @@ def test_a_body_does_not_count_towards_the_head_that_it_arrives_with(deployment,
     body = json.dumps(message("ping", padding="x" * 50_000)).encode()
     head = post_head(deployment.tenant().caller(), f"x: {'y' * padding}", f"content-length: {len(body)}")
     assert status_of(gateway, head + body) == status
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [b"0\r\nx: " + b"y" * 90_000, b"0\r\n" + b"a: b\r\n" * 300 + b"\r\n", b"1;" + b"x" * 90_000],
+    ids=["long trailer", "many trailers", "long extension"],
+)
+def test_trailers_and_chunk_extensions_count_as_headers(deployment, gateway, rest):
+    assert status_of(gateway, post_head(deployment.tenant().caller(), CHUNKED) + rest) == 431
+
+
+def test_endless_trailers_end_a_connection_that_has_had_its_answer(gateway):
+    with connect(gateway) as connection:
+        connection.sendall(START + f"{CHUNKED}\r\n\r\n0\r\nx: ".encode())
+        received = connection.recv(65_536)
+        connection.sendall(b"y" * 90_000)
+        with suppress(ConnectionError):
+            while more := connection.recv(65_536):
+                received += more
+    assert (received[9:12], received.count(b"HTTP/1.1")) == (b"401", 1)
+
+
+def test_a_body_in_many_chunks_with_a_trailer_is_served(deployment, gateway):
+    body = json.dumps(message("ping", padding="x" * 30_000)).encode()
+    chunks = b"".join(b"1\r\n%c\r\n" % byte for byte in body) + b"0\r\nx: y\r\n\r\n"
+    assert status_of(gateway, post_head(deployment.tenant().caller(), CHUNKED) + chunks) == 200
+
+
+def test_a_trailer_is_not_taken_for_a_header(deployment, gateway):
+    trailer = f"authorization: Bearer {deployment.tenant().caller().token}"
+    assert status_of(gateway, START + f"{CHUNKED}\r\n\r\n0\r\n{trailer}\r\n\r\n".encode()) == 401
 
 
 def test_a_request_that_is_never_finished_has_a_deadline(gateway):
