@@ -65,6 +65,9 @@ class _Http(HttpToolsProtocol):
         if self._is_refused:
             return
         if self._request_began is None:
+            # Empty lines between requests begin nothing (RFC 9112, 2.2), and do not keep an idle connection open.
+            if not (data := data.lstrip(b"\r\n")):
+                return
             self._begin_request()
         self._request_bytes += len(data)
         if self._is_in_head:
@@ -167,8 +170,10 @@ class _Http(HttpToolsProtocol):
         unsent = self.transport.get_write_buffer_size()
         if unsent != self._unsent:
             self._unsent, self._last_sent = unsent, now
-        # A pipelined request is not read until those before it are answered.
-        waited = now - self._request_began if self._request_began and not self.pipeline else 0
+        is_behind_another = self.pipeline or (self._is_in_head and self.cycle and not self.cycle.response_complete)
+        if self._request_began and is_behind_another:  # Its time runs from when those before it are answered.
+            self._request_began = now
+        waited = now - self._request_began if self._request_began else 0
         if unsent and now - self._last_sent > REPLY_SECONDS:
             self.transport.abort()
         elif waited > (seconds := HEAD_SECONDS if self._is_in_head else REQUEST_SECONDS):

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from app.server.http_connection import HEAD_SECONDS
+from tests.support import gate
 from tests.support.client import http, message
 from tests.support.tools import eventually
 
@@ -87,8 +88,20 @@ def test_a_trailer_is_not_taken_for_a_header(deployment, gateway):
     assert status_of(gateway, START + f"{CHUNKED}\r\n\r\n0\r\n{trailer}\r\n\r\n".encode()) == 401
 
 
-def test_a_request_that_is_never_finished_has_a_deadline(gateway):
-    assert answer_to(gateway, START) == (408, f"The request was not complete after {HEAD_SECONDS} s. Send it again.")
+def test_a_request_that_is_never_finished_has_a_deadline_and_a_running_call_has_none(deployment, gateway):
+    tenant = deployment.tenant(gate.SCRIPT)
+    body = json.dumps(message("tools/call", name="query", arguments={"statement": gate.STATEMENT})).encode()
+    request = post_head(tenant.caller(), f"content-length: {len(body)}") + body
+    with connect(gateway) as first, connect(gateway) as second:
+        with gate.Gate(tenant.database) as closed:
+            first.sendall(request)
+            second.sendall(request)
+            closed.wait_for(2)
+            first.sendall(b"\r\n")
+            second.sendall(START)
+            refusal = answer_to(gateway, START)
+        assert refusal == (408, f"The request was not complete after {HEAD_SECONDS} s. Send it again.")
+        assert first.recv(65_536)[9:12] == second.recv(65_536)[9:12] == b"200"
 
 
 def test_a_few_requests_can_be_pipelined_and_thousands_cannot(gateway):
