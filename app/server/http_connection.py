@@ -3,7 +3,7 @@
 import asyncio
 import time
 from http import HTTPStatus
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import orjson
 from mcp_types import INVALID_REQUEST
@@ -12,6 +12,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from app.aio.paced_input import PacedInput
 from app.core.errors import ProtocolError
 from app.transport import jsonrpc
+from app.web.requests import UNCLAIMED_BYTES
 
 MAX_HEAD_BYTES = 65_536
 MAX_HEADERS = 200
@@ -191,6 +192,8 @@ class _Http(HttpToolsProtocol):
         """Not a call that is running, nor a reply that is being read."""
         unread = len(self.cycle.body) if self.cycle else 0
         unread += sum(len(cycle.body) + _SMALL_BYTES for cycle, _ in self.pipeline)
+        if self.cycle and self.cycle.more_body and not self.cycle.response_complete:
+            unread += cast(int, self.cycle.scope.get(UNCLAIMED_BYTES, 0))
         is_running = self.cycle and not self.cycle.response_complete and self._request_began is None
         unsent = self._unsent if now - self._last_sent > _SWEEP_SECONDS else 0
         return unread + unsent + (0 if is_running else self._field_bytes)

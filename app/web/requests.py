@@ -1,19 +1,30 @@
-"""Reading what a browser or an OAuth client sends."""
+"""Reading what a browser or an OAuth client sends.
 
-from collections.abc import Callable
+Anyone can send a body of up to MAX_FORM_BYTES, so those have bounds of their own, and no part of the tenants' memory.
+Only someone who has signed in is allowed a larger one, which holds a Claim.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
 
-from app.aio.budget import Claim, offload
+from app.aio.budget import Claim, offload, sender
 from app.core.codec import LARGE_BYTES, SMALL_BYTES, loads
 from app.core.errors import Code, Failure, invalid
 
 T = TypeVar("T")
 
 MAX_FORM_BYTES = 64_000
+UNCLAIMED_BYTES = "gatepost.unclaimed_bytes"
+"""In a request's scope, how much of its unfinished body has been read, for the connection to count."""
 _MAX_FIELDS = 500
+_MAX_WAITING_BYTES, _MAX_PARTY_WAITING_BYTES = 8_000_000, 1_000_000
+
+_waiting_bytes: Counter[Hashable] = Counter()
 
 
 async def read_body(request: Request, max_bytes: int = MAX_FORM_BYTES) -> bytes:
@@ -23,7 +34,9 @@ async def read_body(request: Request, max_bytes: int = MAX_FORM_BYTES) -> bytes:
             body += chunk
             if len(body) > max_bytes:
                 raise Failure(Code.TOO_LARGE, f"The request is larger than {max_bytes:,} bytes.", "Send less.")
-            if len(body) > SMALL_BYTES:
+            if max_bytes <= MAX_FORM_BYTES:
+                request.scope[UNCLAIMED_BYTES] = len(body)
+            elif len(body) > SMALL_BYTES:
                 claim.resize(2 * len(body))
     return bytes(body)
 
@@ -43,6 +56,23 @@ async def read_json(request: Request) -> Any:
 async def _parsed(parse: Callable[[bytes], T], body: bytes) -> T:
     if len(body) <= LARGE_BYTES:
         return parse(body)
+    if len(body) <= MAX_FORM_BYTES:
+        with _waiting(len(body)):
+            return await offload(parse, body)
     with Claim() as claim:
         claim.resize(4 * len(body))
         return await offload(parse, body)
+
+
+@contextmanager
+def _waiting(size: int) -> Iterator[None]:
+    party = sender.get()
+    if _waiting_bytes[party] + size > _MAX_PARTY_WAITING_BYTES or _waiting_bytes.total() + size > _MAX_WAITING_BYTES:
+        raise Failure(Code.BUSY, "Too many large forms are being read.", "Try again shortly.", retry_after_seconds=1)
+    _waiting_bytes[party] += size
+    try:
+        yield
+    finally:
+        _waiting_bytes[party] -= size
+        if not _waiting_bytes[party]:
+            del _waiting_bytes[party]

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import httpx2
@@ -20,7 +21,7 @@ from app.manage import packs
 from app.store import tenants
 from bench.client import Request, tool
 from bench.managing import as_operator
-from bench.neighbours.sender import encoded, write
+from bench.neighbours.sender import Sender, encoded, write
 from bench.neighbours.stage import TENANT, Stage, is_ready
 from bench.process import BenchError
 
@@ -146,6 +147,21 @@ async def endless_trailers(stage: Stage) -> AsyncIterator[None]:
     yield
     parts = CHUNKED + b"0\r\nx: ", b"y" * 3_000_000
     await asyncio.gather(*(stage.sender.insist(parts, SECONDS) for _ in range(100 * stage.scale)))
+
+
+@answered_with("408", "503", "closed")
+async def unfinished_forms(stage: Stage) -> AsyncIterator[None]:
+    """From several addresses that have not signed in, while the neighbour sends a large message."""
+    yield
+    form = b"POST /signin HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: 63001\r\n\r\n" + b"a" * 63_000
+    strangers = [replace(stage.sender, address=f"127.0.0.{n}") for n in (2, 3, 4)]
+    sending = asyncio.gather(*(each.send([form]) for each in strangers for _ in range(280 * stage.scale)))
+    await asyncio.sleep(SECONDS)
+    neighbour = Sender(stage.sender.port, stage.neighbours_token)
+    await neighbour.post(encoded(tool("query", statement="select length($1::text)", params=["x" * 300_000])))
+    await sending
+    if not neighbour.answers["ok"]:
+        raise BenchError(f"The neighbour's large message got {min(neighbour.answers)}.")
 
 
 @answered_with()

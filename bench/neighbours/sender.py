@@ -31,6 +31,8 @@ class Sender:
     token: str
     answers: Counter[str] = field(default_factory=Counter)
     """By the error's code, or else `ok`, the HTTP status, `closed` or `silence`."""
+    address: str | None = None
+    """The loopback address that it connects from."""
 
     def head(self, length: int) -> bytes:
         lines = f"POST /mcp HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer {self.token}\r\n"
@@ -86,7 +88,8 @@ class Sender:
 
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Streams]:
-        reader, writer = await asyncio.open_connection("127.0.0.1", self.port, limit=100_000_000)
+        source = (self.address, 0) if self.address else None
+        reader, writer = await asyncio.open_connection("127.0.0.1", self.port, limit=100_000_000, local_addr=source)
         try:
             yield reader, writer
         finally:

@@ -131,6 +131,21 @@ def test_unfinished_bodies_use_up_only_their_own_tenants_memory(deployment, gate
     assert tenant.audited("busy")
 
 
+def test_strangers_unfinished_forms_are_shed_and_take_nothing_from_tenants(own_deployment):
+    gateway, caller = own_deployment.serve(), own_deployment.tenant().caller()
+    body = json.dumps(message("ping", padding="x" * 900_000)).encode()
+    form = b"POST /signin HTTP/1.1\r\nhost: localhost\r\ncontent-length: 63001\r\n\r\n" + b"a" * 63_000
+    with ExitStack() as stack:
+        upload = stack.enter_context(connect(gateway))
+        upload.sendall(post_head(caller, f"content-length: {len(body)}") + body[:-1])
+        strangers = [stack.enter_context(connect(gateway)) for _ in range(300)]
+        for stranger in strangers:
+            stranger.sendall(form)
+        assert strangers[0].recv(65_536)[9:12] == b"503"
+        upload.sendall(body[-1:])
+        assert upload.recv(65_536)[9:12] == b"200"
+
+
 def test_large_bodies_that_arrive_together_stay_whole(deployment):
     caller = deployment.tenant("").caller()
     texts = [f"{n}" * (n * 25_000) for n in range(1, 9)]
