@@ -1,13 +1,15 @@
 """Reading from sockets so that those with much to say cannot crowd out those with little."""
 
 import asyncio
+import time
 from collections import deque
+from collections.abc import Callable
 from typing import cast
 
 from app.aio.write_buffer import DeferringTransport
 
-# How many full reads are handled in one turn of the event loop.
-_FULL_READS_A_TURN = 4
+# How many waiting reads are handled in one turn of the event loop, and after how long no more are begun.
+_READS_A_TURN, _TURN_SECONDS = 4, 0.001
 # Each that waits holds what it read, so behind this many it reads little.
 _LONG_QUEUE = 100
 
@@ -34,10 +36,17 @@ class PacedTransport(DeferringTransport):
 
 
 class PacedInput(asyncio.BufferedProtocol):
-    """A read that fills the buffer waits its turn. Meanwhile the rest stays in the kernel."""
+    """A read that fills the buffer, or is costly to handle, waits its turn. Meanwhile the rest stays in the kernel."""
 
-    def __init__(self, protocol: asyncio.Protocol, first_read_bytes: int, later_read_bytes: int) -> None:
+    def __init__(
+        self,
+        protocol: asyncio.Protocol,
+        first_read_bytes: int,
+        later_read_bytes: int,
+        is_costly: Callable[[bytes], bool] = lambda _: False,
+    ) -> None:
         self._protocol = protocol
+        self._is_costly = is_costly
         self._sizes = first_read_bytes, later_read_bytes
         self._size = first_read_bytes
         self._was_full = False
@@ -56,7 +65,7 @@ class PacedInput(asyncio.BufferedProtocol):
         self._was_full = nbytes == self._size
         if self._unhandled:  # TLS hands over what it has decrypted, paused or not.
             self._unhandled += data
-        elif self._was_full:
+        elif self._was_full or self._is_costly(data):
             self._unhandled = data
             self._transport.pause_reading("turn")
             if not _waiting:
@@ -91,9 +100,12 @@ class PacedInput(asyncio.BufferedProtocol):
 
 
 def _give_turns() -> None:
+    deadline = time.monotonic() + _TURN_SECONDS
     try:
-        for _ in range(min(len(_waiting), _FULL_READS_A_TURN)):
+        for _ in range(min(len(_waiting), _READS_A_TURN)):
             _waiting.popleft().take_turn()
+            if time.monotonic() > deadline:
+                break
     finally:
         if _waiting:
             asyncio.get_running_loop().call_soon(_give_turns)

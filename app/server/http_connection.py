@@ -23,12 +23,18 @@ _MAX_PIPELINED = 32
 _MAX_HELD_BYTES = 16_000_000
 _READ_BYTES = 16_384
 _SMALL_BYTES = 4096
+_FEW_LINES = 50
 _SWEEP_SECONDS, _SWEEP_BYTES = 0.5, 4_000_000
 _LINGER_SECONDS = 1
 
 
 def http_connection(**options: Any) -> PacedInput:
-    return PacedInput(_Http(**options), _SMALL_BYTES, _READ_BYTES)
+    return PacedInput(_Http(**options), _SMALL_BYTES, _READ_BYTES, has_many_lines)
+
+
+def has_many_lines(data: bytes) -> bool:
+    """Parsing costs by the line, be it a header, a chunk or a pipelined request, however short that is."""
+    return data.count(b"\n") > _FEW_LINES
 
 
 def _refusal(status: int, message: str) -> bytes:

@@ -164,6 +164,13 @@ async def unfinished_forms(stage: Stage) -> AsyncIterator[None]:
         raise BenchError(f"The neighbour's large message got {min(neighbour.answers)}.")
 
 
+@answered_with("unauthenticated")
+async def tiny_chunks(stage: Stage) -> AsyncIterator[None]:
+    yield
+    parts = [CHUNKED, *[b"1\r\nx\r\n" * 650] * 10 * SECONDS]
+    await asyncio.gather(*(stage.sender.insist(parts, 0.1) for _ in range(300 * stage.scale)))
+
+
 @answered_with()
 async def unread_replies(stage: Stage) -> AsyncIterator[None]:
     await stage.add_database()
