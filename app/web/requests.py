@@ -20,7 +20,9 @@ T = TypeVar("T")
 
 MAX_FORM_BYTES = 64_000
 UNCLAIMED_BYTES = "gatepost.unclaimed_bytes"
-"""In a request's scope, how much of its unfinished body has been read, for the connection to count."""
+"""In a request's scope, how much is held while its body is unfinished, for the connection to count."""
+# About what a handler holds while it waits, however little has been sent.
+_HANDLER_BYTES = 30_000
 _MAX_FIELDS = 500
 _MAX_WAITING_BYTES, _MAX_PARTY_WAITING_BYTES = 8_000_000, 1_000_000
 
@@ -29,13 +31,15 @@ _waiting_bytes: Counter[Hashable] = Counter()
 
 async def read_body(request: Request, max_bytes: int = MAX_FORM_BYTES) -> bytes:
     body = bytearray()
+    if is_unclaimed := max_bytes <= MAX_FORM_BYTES:
+        request.scope[UNCLAIMED_BYTES] = _HANDLER_BYTES
     with Claim() as claim:
         async for chunk in request.stream():
             body += chunk
             if len(body) > max_bytes:
                 raise Failure(Code.TOO_LARGE, f"The request is larger than {max_bytes:,} bytes.", "Send less.")
-            if max_bytes <= MAX_FORM_BYTES:
-                request.scope[UNCLAIMED_BYTES] = len(body)
+            if is_unclaimed:
+                request.scope[UNCLAIMED_BYTES] = _HANDLER_BYTES + len(body)
             elif len(body) > SMALL_BYTES:
                 claim.resize(2 * len(body))
     return bytes(body)

@@ -131,14 +131,15 @@ def test_unfinished_bodies_use_up_only_their_own_tenants_memory(deployment, gate
     assert tenant.audited("busy")
 
 
-def test_strangers_unfinished_forms_are_shed_and_take_nothing_from_tenants(own_deployment):
+@pytest.mark.parametrize(("count", "sent"), [(300, 63_000), (600, 0)])
+def test_strangers_unfinished_forms_are_shed_and_take_nothing_from_tenants(own_deployment, count, sent):
     gateway, caller = own_deployment.serve(), own_deployment.tenant().caller()
     body = json.dumps(message("ping", padding="x" * 900_000)).encode()
-    form = b"POST /signin HTTP/1.1\r\nhost: localhost\r\ncontent-length: 63001\r\n\r\n" + b"a" * 63_000
+    form = b"POST /signin HTTP/1.1\r\nhost: localhost\r\ncontent-length: 63001\r\n\r\n" + b"a" * sent
     with ExitStack() as stack:
         upload = stack.enter_context(connect(gateway))
         upload.sendall(post_head(caller, f"content-length: {len(body)}") + body[:-1])
-        strangers = [stack.enter_context(connect(gateway)) for _ in range(300)]
+        strangers = [stack.enter_context(connect(gateway)) for _ in range(count)]
         for stranger in strangers:
             stranger.sendall(form)
         assert strangers[0].recv(65_536)[9:12] == b"503"
