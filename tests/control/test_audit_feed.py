@@ -2,6 +2,7 @@ import asyncio
 import json
 import random
 import secrets
+import subprocess
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
@@ -10,8 +11,11 @@ import pytest
 from app.core.audit import AuditRecord
 from app.core.codec import dumps
 from app.core.errors import Code, Failure
+from app.core.settings import Settings
+from app.server.storage import ready_control
 from app.store import audit, audit_feed
 from app.store.audit_writer import insert
+from tests.support.postgres import binaries
 from tests.support.tools import run
 
 ALL = audit.Filter()
@@ -109,6 +113,27 @@ def test_a_page_is_bounded_in_bytes_and_resumes_from_any_record(control):
     page = run(audit_feed.read(control, ALL, None, 100))
     assert (labels(page.records), page.has_more) == (["a", "b"], True)
     assert run(drain(control, after=page.records[0]["cursor"]))[0] == list("bcde")
+
+
+def test_a_cursor_survives_a_restore_by_an_ordinary_owner(own_deployment, control, cluster, tmp_path):
+    run(insert(control, [record("read")]))
+    _, cursor = run(drain(control))
+    run(insert(control, [record("unread")]))
+    dump, owner = tmp_path / "dump.sql", cluster.database().new_owner()
+    subprocess.run([binaries() / "pg_dump", "--no-owner", "-f", dump, own_deployment.database.url], check=True)
+    owner.load(dump)
+
+    async def scenario():
+        settings = Settings(database_url=owner.url, secret_key=[own_deployment.secret_key], _env_file=None)
+        async with ready_control(settings) as restored:
+            async with restored.transaction() as slow:
+                await insert(slow, [record("late")])
+                await insert(restored, [record("quick")])
+                found, later = await drain(restored, after=cursor)
+            assert (found, (await drain(restored, after=later))[0]) == (["unread"], ["late", "quick"])
+            assert await audit_feed.read(restored, ALL, "4", 1) == ([], "4", False)
+
+    run(scenario())
 
 
 @pytest.mark.parametrize("cursor", ["", "-1", "1.5", "x", "1\n", "9" * 18, "9" * 30])
