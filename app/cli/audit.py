@@ -40,9 +40,7 @@ async def audit(
     """
     if follow and not limit and after is None:
         raise invalid("--limit 0 exports the log and ends, so it cannot --follow.", "Leave one of them out.")
-    only = audit_log.Filter(
-        tenant=tenant, actor=actor, since=_moment(since), until=_moment(until)
-    )
+    only = audit_log.Filter(tenant=tenant, actor=actor, since=_moment(since), until=_moment(until))
     async with managing() as manager:
         if after is not None and follow:
             async for record in audit_log.follow(manager, only, after):

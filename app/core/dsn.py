@@ -1,7 +1,7 @@
 """PostgreSQL connection strings as people paste them. No message here quotes any part of one."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote, urlencode
 
@@ -77,6 +77,10 @@ class Dsn:
         query = urlencode({name: getattr(self, name) for name in _OPTIONS if getattr(self, name)}, quote_via=quote)
         user, password, dbname = (quote(part, safe="") for part in (self.user, self.password, self.dbname))
         return f"postgresql://{user}:{password}@{host}:{self.port}/{dbname}?{query}"
+
+
+def with_password(url: str, password: str) -> str:
+    return replace(parse_dsn(url), password=password).url
 
 
 def parse_dsn(text: str, *, default_user: str = "", verify_remote: bool = False) -> Dsn:

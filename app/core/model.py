@@ -81,6 +81,8 @@ class Database:
     """Columns that the reader must not read, as SQL names them. None where only the reader's grants say which."""
     revision: int = 0
     """Changes whenever it is stored, so that connections are opened anew and take their roles' latest settings."""
+    next_password: str | None = field(default=None, repr=False)
+    """While a rotation is unfinished, the reader's role has either this password or the one in `url`."""
 
     def url_for(self, *, writes: bool) -> str:
         return self.write_url if writes and self.write_url else self.url

@@ -42,7 +42,7 @@ class Resources:
         semaphore = tenant_semaphore()
         self.sessions = SessionStore(control, semaphore)
         self.mailbox = Mailbox(control, self.events, semaphore)
-        self.pools = Pools(settings.max_connections)
+        self.pools = Pools(settings.max_connections, control)
         self.sources = Sources(self.pools)
         self.board = Board(for_tasks)
         self.remotes = Remotes(control, self.mailbox, self.events)

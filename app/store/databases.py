@@ -7,7 +7,7 @@ from uuid import UUID
 
 from app.core.codec import Json
 from app.core.dsn import parse_dsn
-from app.core.errors import Code, Failure, missing
+from app.core.errors import Code, Failure, invalid, missing
 from app.core.model import Database
 from app.core.names import fold
 from app.store import secrets
@@ -32,15 +32,15 @@ async def save(
         )
         if other:
             raise shared_login(other)
-        sealed = [
-            secret and secrets.seal(control, tenant_id, secret)
-            for secret in (database.url, database.write_url, database.identity_key)
-        ]
+        next_password = _next_password(await _lock(transaction, tenant_id, database.name), database)
+        sealed = _sealed(control, tenant_id, database.url, database.write_url, database.identity_key, next_password)
         await transaction.fetch(
-            """insert into tenant_database (tenant_id, name, url, write_url, identity_key, schemas, logins, hidden)
-               values ($1, $2, $3, $4, $5, $6, $7, $8)
+            """insert into tenant_database
+                   (tenant_id, name, url, write_url, identity_key, next_password, schemas, logins, hidden)
+               values ($1, $2, $3, $4, $5, $6, $7, $8, $9)
                on conflict (tenant_id, name) do update
-               set url = $3, write_url = $4, identity_key = $5, schemas = $6, logins = $7, hidden = $8""",
+               set url = $3, write_url = $4, identity_key = $5, next_password = $6,
+                   schemas = $7, logins = $8, hidden = $9""",
             tenant_id,
             database.name,
             *sealed,
@@ -48,6 +48,15 @@ async def save(
             logins,
             database.hidden,
         )
+
+
+def _next_password(stored: Database | None, new: Database) -> str | None:
+    """What to keep of a rotation, which may have begun or ended since `new` was made from the stored record."""
+    if not stored or (ours := parse_dsn(new.url)).user != (theirs := parse_dsn(stored.url)).user:
+        return None
+    if new.revision not in {0, stored.revision} and ours.password != theirs.password:
+        raise invalid(f"Database {new.name} was changed meanwhile, so this was not saved.", "Run the command again.")
+    return stored.next_password
 
 
 def shared_login(other_tenant: str) -> Failure:
@@ -64,13 +73,30 @@ async def set_identity_key(control: Control, tenant_id: UUID, name: str, key: st
     await _change(control, "update tenant_database set identity_key = $3", tenant_id, name, sealed)
 
 
+async def set_passwords(control: Control, tenant_id: UUID, database: Database) -> None:
+    """Stores the reader's URL and its next password."""
+    sealed = _sealed(control, tenant_id, database.url, database.next_password)
+    await _change(control, "update tenant_database set url = $3, next_password = $4", tenant_id, database.name, *sealed)
+
+
+async def find(control: Control, tenant_id: UUID, name: str) -> Database | None:
+    return next((each for each in (await load(control, [tenant_id]))[tenant_id] if each.name == name), None)
+
+
+async def locked(transaction: Control, tenant_id: UUID, name: str) -> Database:
+    """As it is stored now, and as it stays to the end of the transaction."""
+    if not (database := await _lock(transaction, tenant_id, fold(name))):
+        raise missing("database", name)
+    return database
+
+
 async def load(control: Control, tenant_ids: Sequence[UUID]) -> dict[UUID, list[Database]]:
     owned = defaultdict(list)
     sql = "select *, xmin::text::bigint as revision from tenant_database where tenant_id = any($1) order by id"
     for row in await control.fetch(sql, tenant_ids):
-        url, write_url, identity_key = (
+        url, write_url, identity_key, next_password = (
             row[column] and secrets.reveal(control, row["tenant_id"], row[column])
-            for column in ("url", "write_url", "identity_key")
+            for column in ("url", "write_url", "identity_key", "next_password")
         )
         owned[row["tenant_id"]].append(
             Database(
@@ -82,6 +108,7 @@ async def load(control: Control, tenant_ids: Sequence[UUID]) -> dict[UUID, list[
                 identity_key,
                 hidden=None if row["hidden"] is None else tuple(row["hidden"]),
                 revision=row["revision"],
+                next_password=next_password,
             )
         )
     return owned
@@ -142,3 +169,12 @@ async def remove(control: Control, tenant_id: UUID, name: str) -> None:
 async def _change(control: Control, sql: str, tenant_id: UUID, name: str, *values: object) -> None:
     if not await control.row(f"{sql} where tenant_id = $1 and name = $2 returning id", tenant_id, fold(name), *values):
         raise missing("database", name)
+
+
+async def _lock(transaction: Control, tenant_id: UUID, name: str) -> Database | None:
+    sql = "select from tenant_database where tenant_id = $1 and name = $2 for no key update"
+    return await find(transaction, tenant_id, name) if await transaction.fetch(sql, tenant_id, name) else None
+
+
+def _sealed(control: Control, tenant_id: UUID, *values: str | None) -> list[str | None]:
+    return [value and secrets.seal(control, tenant_id, value) for value in values]

@@ -12,6 +12,7 @@ _SEALED_COLUMNS = (
     ("tenant_database", "url", "tenant_id"),
     ("tenant_database", "write_url", "tenant_id"),
     ("tenant_database", "identity_key", "tenant_id"),
+    ("tenant_database", "next_password", "tenant_id"),
     ("write_ledger", "entry", "tenant_id"),
     ("upstream", "access", "tenant_id"),
     ("signing_key", "private_key", "purpose"),

@@ -1,11 +1,14 @@
 """What happens to every new connection: its role is checked and its settings are pinned."""
 
+from dataclasses import replace
+
 from app.core.codec import Json
 from app.core.dsn import Dsn, parse_dsn
 from app.core.errors import Code, Failure
 from app.core.model import Database
 from app.postgres.driver.connection import Connection, setting
 from app.postgres.driver.dialect import Dialect
+from app.postgres.driver.errors import may_be_wrong_password
 from app.postgres.driver.role_name import provisioned_name
 from app.postgres.driver.search_path import EXTENSION_SCHEMAS, chosen_schemas, quote_name
 from app.postgres.driver.settings import MEANINGFUL, ROLE_SETTINGS, STANDARD_FORMATS, are_standard
@@ -58,7 +61,12 @@ class Overprivileged(Failure):
 async def connect(database: Database, *, writes: bool = False, timeout: float = LOGIN_SECONDS) -> Connection:
     """`timeout` is for the first queries, which a busy pooler keeps waiting."""
     dsn = parse_dsn(database.url_for(writes=writes))
-    connection, facts = await open_connection(dsn, timeout)
+    try:
+        connection, facts = await open_connection(dsn, timeout)
+    except Failure as failure:
+        if writes or not database.next_password or not may_be_wrong_password(failure):
+            raise
+        connection, facts = await open_connection(replace(dsn, password=database.next_password), timeout)
     try:
         if facts["powers"] and not database.allow_privileged:
             raise Overprivileged(dsn.user, facts["powers"], writes=writes)

@@ -6,6 +6,7 @@ import re
 from app.core.errors import Code, Failure
 from app.postgres.driver.wire import Reply, ServerError
 
+NOT_AUTHORIZED = "28"
 _NARROW_IT = "Filter on an indexed column, or aggregate less. EXPLAIN shows the plan."
 _BAD_PARAMETER = re.compile(r'portal (?:"\w+" )?parameter (\$\d+)')
 _CANCELLED, _ENDED_BY_OPERATOR, _POOLER = "57014", "57P01", "08P01"
@@ -43,6 +44,11 @@ class ConnectionLost(Failure):
         reason = f": {error.message}" if error else reason and f". {reason}"
         hint = _LOST_HINTS.get(sqlstate, "Try again shortly.")
         super().__init__(Code.DATABASE_UNAVAILABLE, f"The connection to the database was lost{reason}.", hint)
+
+
+def may_be_wrong_password(failure: Failure) -> bool:
+    """For a failed login. A pooler has one code for all of its refusals."""
+    return str(failure.details.get("sqlstate")).startswith((NOT_AUTHORIZED, _POOLER))
 
 
 def no_answer() -> Failure:

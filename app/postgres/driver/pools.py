@@ -3,15 +3,19 @@
 import asyncio
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from uuid import UUID
 
 from app.aio.background import detach
+from app.core.dsn import with_password
 from app.core.errors import Code, Failure
 from app.core.model import Database, Tenant
 from app.postgres.driver.connection import Connection
 from app.postgres.driver.connection_setup import connect
+from app.postgres.driver.errors import may_be_wrong_password
+from app.store import databases
+from app.store.control import Control
 from app.store.login import LOGIN_SECONDS
 
 IDLE_SECONDS = 30
@@ -40,7 +44,8 @@ class _Share:
 
 
 class Pools:
-    def __init__(self, max_connections: int) -> None:
+    def __init__(self, max_connections: int, control: Control | None = None) -> None:
+        self._control = control
         self._max = max_connections
         self._unreserved = max_connections - max(1, int(max_connections * _RESERVED_SHARE))
         self._shares: dict[UUID, _Share] = {}
@@ -130,7 +135,23 @@ class Pools:
             await self._evict(share)
         while self.idle and self.busy + self.idle > self._max:
             await self._evict(min((each for each in self._shares.values() if each.idle), key=_worth_keeping))
-        return await connect(target.database, writes=target.writes, timeout=max(tenant.limits.timeout, LOGIN_SECONDS))
+        database, timeout = target.database, max(tenant.limits.timeout, LOGIN_SECONDS)
+        while True:
+            try:
+                return await connect(database, writes=target.writes, timeout=timeout)
+            except Failure as failure:
+                if target.writes or not may_be_wrong_password(failure):
+                    raise
+                tried, database = database, await self._with_stored_passwords(tenant, database)
+                if database == tried:
+                    raise
+
+    async def _with_stored_passwords(self, tenant: Tenant, database: Database) -> Database:
+        """A call keeps the tenant as it was when it began, which may be before a rotation."""
+        stored = await databases.find(self._control, tenant.id, database.name) if self._control else None
+        if not stored or with_password(stored.url, "") != with_password(database.url, ""):
+            return database
+        return replace(database, url=stored.url, next_password=stored.next_password)
 
     async def _evict(self, share: _Share) -> None:
         self.idle -= 1

@@ -6,22 +6,22 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from app.core.dsn import Dsn, parse_dsn
+from app.core.dsn import Dsn, parse_dsn, with_password
 from app.core.errors import Code, Failure
 from app.core.model import Database
 from app.postgres import identity
 from app.postgres.driver.connection import Step, setting
+from app.postgres.driver.errors import NOT_AUTHORIZED
 from app.postgres.driver.role_name import new_name, provisioned_name
 from app.postgres.provision import hiding
 from app.postgres.provision.grants import Grants
 from app.postgres.provision.role_settings import application_of, copy_settings
 from app.postgres.provision.session import Session, are_copies
 
-_NOT_AUTHORIZED = "28"
 # The password travels as a parameter, so that a server that logs DDL does not log it.
 _SET_PASSWORD = """
 do $$ begin
-    execute format('alter role %I login password %L',
+    execute format('alter role %I password %L',
                    current_setting('gatepost.role'), current_setting('gatepost.password'));
 end $$
 """
@@ -46,6 +46,7 @@ async def provisioned(
 
     A reader that exists keeps its name and password, and with them its connections, policies and other grants.
     """
+    old = old and await with_working_password(old)
     async with await Session.open(parse_dsn(database.url)) as admin:
         kept = await provisioned_role(admin, old) if old else None
         role = kept or new_name(label)
@@ -60,7 +61,7 @@ async def provisioned(
         with _explained():
             made = await _grant(admin, database, old, role, is_new=not kept, hide=hide, unhide=unhide)
             if needs_password:
-                await admin.run(setting({"gatepost.role": role, "gatepost.password": reader.password}), _SET_PASSWORD)
+                await admin.run(f"alter role {role} login", *set_password(role, reader.password))
             await admin.run("commit")
 
         if old and kept and await are_copies(parse_dsn(old.url), reader):
@@ -114,6 +115,21 @@ async def _grant(
     return Provisioned(replace(database, hidden=tuple(column.full_name for column in hidden)), facts, grants.warnings)
 
 
+def set_password(role: str, password: str) -> tuple[Step, Step]:
+    return setting({"gatepost.role": role, "gatepost.password": password}), Step(_SET_PASSWORD)
+
+
+async def with_working_password(database: Database) -> Database:
+    """An unfinished rotation may have given the role its next password already."""
+    if database.next_password:
+        rotated = replace(database, url=with_password(database.url, database.next_password))
+        for each in (database, rotated):
+            with suppress(Failure):
+                async with await Session.open(parse_dsn(each.url)):
+                    return each
+    return database
+
+
 async def provisioned_role(session: Session, database: Database) -> str | None:
     """The reader that provisioning made for `database`, if the session's server has it."""
     role: str | None = await session.value(
@@ -139,7 +155,7 @@ async def retire(old: Database, new: Database) -> list[str]:
     """Ends the login of a provisioned reader that another role has replaced. Returns what to tell the operator."""
     if not (role := provisioned_name(old)) or role == provisioned_name(new):
         return []
-    dsn = parse_dsn(old.url)
+    dsn = parse_dsn((await with_working_password(old)).url)
     try:
         async with await Session.open(dsn) as reader:
             await reader.run(f"alter role {role} password null")
@@ -159,7 +175,7 @@ async def _is_locked_out(database: Database) -> bool:
         async with await Session.open(parse_dsn(database.url)):
             return False
     except Failure as failure:
-        return str(failure.details.get("sqlstate")).startswith(_NOT_AUTHORIZED)
+        return str(failure.details.get("sqlstate")).startswith(NOT_AUTHORIZED)
 
 
 @contextmanager
