@@ -10,7 +10,7 @@ from tests.support.tools import run
 @pytest.fixture
 def log(deployment, monkeypatch):
     """Two tenants' records, interleaved, with the same actors and with many at the same instant."""
-    monkeypatch.setattr(audit, "_PAGE", 7)
+    monkeypatch.setattr(audit, "PAGE", 7)
     ours, theirs = deployment.tenant(), deployment.tenant()
     deployment.database.execute(
         f"""insert into audit (time, request_id, method, outcome, tenant_id, tenant, actor, tool, duration_ms)
