@@ -132,5 +132,19 @@ class Records(BaseModel):
     has_more: bool
 
 
+class Sum(BaseModel):
+    period: datetime | None
+    actor: str | None
+    tool: str | None
+    calls: int
+    errors: int
+    mean_ms: float | None
+    max_ms: float | None
+
+
+class Usage(BaseModel):
+    items: list[Sum]
+
+
 class Export(BaseModel):
     tenants: dict[str, Any] = Field(description="As in a deployment file.")

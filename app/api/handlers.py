@@ -1,6 +1,7 @@
 """Every route of the API. Each parses, calls one operation and shapes its answer."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import Field
@@ -10,16 +11,20 @@ from app.api.answers import Done, NewToken, Page
 from app.api.endpoint import Endpoint, Handler
 from app.api.paging import Paging, one, paged
 from app.core.codec import Json
+from app.core.durations import parse_duration
 from app.core.errors import invalid
 from app.core.names import fold
 from app.core.spec import Spec
+from app.core.text import counted
 from app.manage import (
     approvals,
     databases,
     groups,
+    keys,
     members,
     operators,
     packs,
+    records,
     specs,
     tenants,
     tokens,
@@ -57,6 +62,13 @@ class AuditSearch(Spec):
     limit: int = Field(100, ge=1, le=1000)
     tenant: str | None = None
     actor: str | None = None
+
+
+class UsageSearch(Spec):
+    since: str = "24h"
+    grain: records.Grain = "hour"
+    actor: str | None = None
+    tool: str | None = None
 
 
 class Decision(Spec):
@@ -207,6 +219,13 @@ async def identity_sql(manager: Manager, tenant: str, name: str) -> answers.Text
     return answers.Text(text=await databases.identity_sql(manager, tenant, name))
 
 
+@route("POST", "/tenants/{tenant}/databases/{name}/rotate", "operator")
+async def rotate_database_password(manager: Manager, tenant: str, name: str) -> Done:
+    """Give a provisioned reader a new password, with no failed call."""
+    await databases.rotate(manager, tenant, name)
+    return Done()
+
+
 @route("GET", "/tenants/{tenant}/packs", "operator")
 async def list_packs(manager: Manager, tenant: str, query: Paging) -> Page[answers.Pack]:
     return paged(answers.Pack, await packs.listing(manager, tenant), "name", query)
@@ -260,6 +279,34 @@ async def decide_approval(manager: Manager, tenant: str, approval_id: str, body:
     """For a tenant's admin who is a person, and not for an operator."""
     await approvals.decide(manager, tenant, approval_id, approve=body.decision == "approve", note=body.note)
     return Done()
+
+
+@route("GET", "/audit", "admin")
+async def read_audit_log(manager: Manager, query: AuditSearch) -> answers.Records:
+    """In the order of their ids, with none missed. An admin gets their own tenant's."""
+    only = records.Filter(tenant=query.tenant or None, actor=query.actor or None)
+    page = await records.read(manager, only, query.after, query.limit)
+    return answers.Records(items=page.records, cursor=page.cursor, has_more=page.has_more)
+
+
+@route("GET", "/tenants/{tenant}/usage", "admin")
+async def get_usage(manager: Manager, tenant: str, query: UsageSearch) -> answers.Usage:
+    """Sums for each period, each actor and each tool, and one that names none and has the total."""
+    since = datetime.now(UTC) - parse_duration(query.since)
+    rows = await records.totals(manager, tenant, query.grain, since, query.actor, query.tool)
+    return answers.Usage.model_validate({"items": [dict(row) for row in rows]})
+
+
+@route("POST", "/keys/rotate", "operator")
+async def rotate_keys(manager: Manager) -> Done:
+    """Encrypt every stored secret with the first secret key, and replace the signing keys."""
+    return Done(notes=[f"Re-encrypted {counted(await keys.rotate(manager), 'secret')}."])
+
+
+@route("POST", "/operator/sessions", "operator")
+async def create_console_link(manager: Manager) -> answers.Text:
+    """The path of a link that signs an operator in to the console. It works once, within 15 minutes."""
+    return answers.Text(text=await operators.console_link(manager, ""))
 
 
 @route("GET", "/operator/tokens", "operator")

@@ -126,6 +126,14 @@ async def identity_sql(tenant: str, name: str | None = None, /) -> None:
 
 
 @commands.command
+async def rotate(tenant: str, name: str, /) -> None:
+    """Give a provisioned reader a new password. Calls go on meanwhile."""
+    async with managing() as manager:
+        await databases.rotate(manager, tenant, name)
+    say("Changed the password.")
+
+
+@commands.command
 async def remove(tenant: str, name: str, /, *, yes: Yes = False) -> None:
     """Forget a database. Its data and its roles stay as they are."""
     async with managing() as manager:

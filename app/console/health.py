@@ -10,6 +10,7 @@ from app.core.dsn import parse_dsn
 from app.core.errors import Failure
 from app.core.model import Database, Tenant
 from app.postgres.driver.connection import Connection
+from app.postgres.provision.reader import with_working_password
 
 _FRESH_SECONDS = 30
 _WAIT_SECONDS = 0.08
@@ -42,7 +43,7 @@ class Health:
     async def _log_in(self, database: Database) -> str:
         async with self._at_once:
             try:
-                for url in filter(None, (database.url, database.write_url)):
+                for url in filter(None, ((await with_working_password(database)).url, database.write_url)):
                     await (await Connection.open(parse_dsn(url))).close()
             except Failure as failure:
                 return failure.message

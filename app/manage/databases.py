@@ -1,6 +1,7 @@
 """A tenant's databases."""
 
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from uuid import UUID
@@ -15,7 +16,7 @@ from app.manage.operation import Manager, Operation, row_named
 from app.manage.secrets import given_or_kept
 from app.manage.specs import DatabaseChange
 from app.postgres import identity
-from app.postgres.provision import registration
+from app.postgres.provision import registration, rotation
 from app.postgres.provision.reader import retire
 from app.store import databases, packs, tenants
 from app.store.control import Control
@@ -106,6 +107,18 @@ async def identity_sql(manager: Manager, tenant: str, name: str) -> str:
         await databases.set_identity_key(operation.control, operation.tenant_id, database.name, key)
         operation.also["new_key"] = not database.identity_key
     return identity.installation(key, roles)
+
+
+async def rotate(manager: Manager, tenant: str, name: str) -> None:
+    """Gives a provisioned reader a new password, with no failed call."""
+
+    @asynccontextmanager
+    async def recorded() -> AsyncIterator[Control]:
+        async with _changing(manager, "rotate database password", tenant, name) as operation:
+            yield operation.control
+            operation.also["secrets_changed"] = ["url"]
+
+    await rotation.rotate(manager.control, await manage_tenants.get(manager, tenant), fold(name), recorded)
 
 
 async def dependants(manager: Manager, owner: Tenant, name: str) -> list[str]:

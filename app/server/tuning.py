@@ -4,7 +4,7 @@ import ctypes
 import gc
 import sys
 
-# How long the event loop waits for the worker thread to let go of the interpreter. Python's default is 5 ms.
+# How long the event loop waits for a worker thread to let go of the interpreter. Python's default is 5 ms.
 _SWITCH_SECONDS = 0.0005
 # glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. Left alone, both rise until freed replies are never given back.
 _MALLOC_OPTIONS = {-1: 8_000_000, -3: 512_000}
