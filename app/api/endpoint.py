@@ -18,6 +18,7 @@ from app.identity import bearer
 from app.manage import operators
 from app.manage.file import MAX_BYTES
 from app.manage.principal import Level, Principal
+from app.manage.specs import MemberSpec
 from app.web.errors import status_of
 from app.web.managers import Managers
 from app.web.requests import MAX_FORM_BYTES, read_body
@@ -76,6 +77,9 @@ class Endpoint:
                 )
         except ValidationError as error:
             raise refusal(problems_in(error, "The body")) from None
+        # Of the changes to a member, only a suspension ends access.
+        if isinstance(body := given.get("body"), MemberSpec) and not body.suspended:
+            await managers.admit(principal, "api", is_change=True, ends_access=False)
         return await self.handler(manager, **given)
 
 

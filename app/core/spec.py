@@ -20,11 +20,12 @@ _ADVICE = {
     "extra_forbidden": "is not a key here. Check its spelling and indentation",
     "model_type": "must be keys with values, such as `name: orders`",
     "dict_type": "must be keys with values, and not a list or a word",
+    "string_unicode": "is not valid UTF-8 text. Type it again",
     "string_too_short": "is empty. Fill it in",
     "string_pattern_mismatch": "is not a valid name. Start with a letter, and use letters, digits and underscores",
 }
 # Where a value may be of several types, pydantic adds each one's name to the place.
-_ALTERNATIVES = frozenset({"int", "float", "str", "[key]"})
+_ALTERNATIVES = frozenset({"int", "float", "str", "constrained-str", "[key]"})
 
 
 class Spec(BaseModel):
@@ -50,7 +51,7 @@ def problems_in(error: ValidationError, whole: str) -> list[Problem]:
     """They never repeat a value, which could be a secret. `whole` is what to call the outermost one."""
     problems = []
     for each in error.errors():
-        if each["loc"][-1:] == ("str",) and isinstance(each["input"], dict):
+        if each["loc"][-1:] in {("str",), ("constrained-str",)} and isinstance(each["input"], dict):
             continue  # The other alternative's problem says more.
         place = tuple(part for part in each["loc"] if part not in _ALTERNATIVES and not str(part).endswith(")]"))
         key = next((part for part in reversed(place) if isinstance(part, str)), whole)[:60]
@@ -86,4 +87,4 @@ def checked(model: type[S], **values: object) -> S:
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        raise invalid(problems_in(error, "It")[0].message, "Correct that, and try again.") from None
+        raise invalid(problems_in(error, "It")[0].message, "Nothing was changed.") from None

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+import asyncpg
+
 from app.core.errors import Code, ControlUnavailable, Failure, invalid
 from app.core.spec import refusal
 from app.core.text import counted, some
@@ -38,14 +40,14 @@ async def _run(steps: list[Step]) -> list[str]:
     for count, step in enumerate(steps):
         try:
             notes += [f"{step.change.tenant}/{step.change.name}: {note}" for note in await step.run() or ()]
-        except (Failure, ControlUnavailable) as error:
+        except (Failure, ControlUnavailable, asyncpg.PostgresError) as error:
             # The answer to a commit may be what was lost.
-            outcome = (
-                "failed" if isinstance(error, Failure) else "may or may not be done, as the control database failed"
-            )
+            is_unknown = isinstance(error, ControlUnavailable)
+            outcome = "may or may not be done, as the control database failed" if is_unknown else "failed"
+            cause = str(error).partition("\nDETAIL")[0]  # PostgreSQL's detail quotes the row.
             raise Failure(
                 error.code if isinstance(error, Failure) else Code.DATABASE_UNAVAILABLE,
-                f"{count} of {counted(len(steps), 'change')} were made. The next, '{step.change}', {outcome}: {error}",
+                f"{count} of {counted(len(steps), 'change')} were made. The next, '{step.change}', {outcome}: {cause}",
                 "Nothing after it was tried. Apply it again to do the rest.",
                 done=[each.change.model_dump() for each in steps[:count]],
             ) from None

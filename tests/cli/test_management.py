@@ -77,7 +77,8 @@ def test_a_refused_admin_login_prints_the_command_that_works(cli, deployment, cl
     [
         ("tenant add 'Acme Corp'", "Use up to 40 letters"),
         ("tenant set {tenant}", "No change was asked for"),
-        ("tenant set {tenant} --timeout nan", "Choose from 0.01 to 86,400"),
+        ("tenant set {tenant} --timeout 0", "Choose from 0.01 to 86,400"),
+        ("tenant set {tenant} --timeout nan", "finite number"),
         ("token create nobody ann", "There is no tenant 'nobody'"),
         ("token create {tenant} ann --scope admin", "can only narrow"),
         ("token create {tenant} ann --label \udcff", "not valid UTF-8"),

@@ -24,7 +24,8 @@ from tests.support.tools import run
 # Dies with no chance to clean up, just after the given call of a function has returned.
 KILLED = """
 import asyncio, os, signal, sys
-from app.cli.shell import connected
+from app.cli.shell import managing
+from app.manage.databases import rotate
 from app.postgres.provision import rotation
 from app.store import databases, tenants
 
@@ -39,8 +40,8 @@ async def dying(*arguments):
     return result
 
 async def main():
-    async with connected() as control:
-        await rotation.rotate(control, await tenants.get(control, tenant), "main", control.transaction)
+    async with managing() as manager:
+        await rotate(manager, tenant, "main")
 
 setattr(module, name, dying)
 asyncio.run(main())

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from app.store import tokens
+from app.manage.tokens import revoke
 from tests.support.client import http, message
 from tests.support.deployment import Deployment
 from tests.support.tools import eventually, run
@@ -52,9 +52,9 @@ def test_a_token_expires_while_it_is_cached(quiet):
 def test_a_revoked_token_is_named_in_the_audit_log(quiet):
     tenant = quiet.tenant()
     caller = tenant.caller("ann")
-    token_id = run(tokens.revoke(quiet.control, caller.token))
+    token_id = run(revoke(quiet.manager, caller.token))
     assert_refused(quiet.gateways[0], f"Bearer {caller.token}", "revoked", "was revoked")
-    assert tenant.audit("method, outcome, actor, credential") == [("authenticate", "revoked", "ann", token_id)]
+    assert tenant.audit("method, outcome, actor, credential")[1:] == [("authenticate", "revoked", "ann", token_id)]
 
 
 def test_only_one_authorization_header_carries_a_token(quiet):

@@ -13,6 +13,7 @@ from app.core.model import Scope
 from app.identity import memberships
 from app.identity.authenticator import Authenticator
 from app.identity.person import Person
+from app.manage.tokens import revoke
 from app.store import groups, members, tokens
 from app.store.feed import Feed
 from app.web import sessions
@@ -117,10 +118,10 @@ def test_revoking_keeps_to_its_tenant_and_writes_once(oauth):
     tenant = oauth.tenant()
     caller = tenant.caller(scopes=[Scope.DB_READ])
     with pytest.raises(Failure, match="no such token"):
-        run(tokens.revoke(oauth.control, caller.token, oauth.tenant().id))
+        run(revoke(oauth.manager, caller.token, oauth.tenant().name))
     assert caller.refusal() is None
     versions = set()
     for _ in range(2):
-        token_id = run(tokens.revoke(oauth.control, caller.token, tenant.id))
+        token_id = run(revoke(oauth.manager, caller.token, tenant.name))
         versions.add(oauth.database.value("select xmin::text from token where id = $1", token_id))
     assert len(versions) == 1

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from app.core.codec import Json
-from app.core.errors import Code, Failure, not_found
+from app.core.errors import Code, Failure, invalid, not_found
 from app.core.model import Caller
 from app.features.tasks import artifacts, receipts
 from app.features.tasks.rows import FINISHED, NO_LEASE, LockedTask, expire_leases, no_such_task

@@ -23,7 +23,7 @@ _SIGN_IN_ENDPOINTS = ("authorization_endpoint", "token_endpoint")
 
 def check_settings(settings: Settings) -> Iterator[Finding]:
     yield Finding("ok", _SETTINGS, f"They load. Clients use {settings.public_url or 'a loopback address'}.")
-    known = [name.upper() for name in Settings.model_fields]
+    known = [*(name.upper() for name in Settings.model_fields), "OPERATOR_TOKEN"]
     for name in sorted({name.upper() for name in (*os.environ, *dotenv_values(".env", encoding="utf-8-sig"))}):
         if name.startswith("GATEPOST_") and (field := name.removeprefix("GATEPOST_")) not in known:
             close = difflib.get_close_matches(field, known, n=1)
