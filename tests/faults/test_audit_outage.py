@@ -46,8 +46,8 @@ def test_an_outage_shows_everywhere_and_leaves_no_trace_but_its_records(own_depl
         lambda: "gatepost_ready 0" in http.get(f"{gateway.url}/metrics", headers={"authorization": "Bearer m"}).text
     )
     eventually(lambda: "control database lost" in gateway.log.read_text())
-    doctor = deployment.cli("doctor", check=False)
-    assert (doctor.returncode, cause in doctor.stdout, "being refused by 1" in doctor.stdout) == (1, True, True)
+    doctor = eventually(lambda: "being refused by 1" in (done := deployment.cli("doctor", check=False)).stdout and done)
+    assert (doctor.returncode, cause in doctor.stdout) == (1, True)
     assert "control database is back" not in gateway.log.read_text()
 
     if cause == "read-only":
