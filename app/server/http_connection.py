@@ -16,6 +16,7 @@ from app.web.requests import UNCLAIMED_BYTES
 
 MAX_HEAD_BYTES = 65_536
 MAX_HEADERS = 200
+MAX_NEW_CONNECTIONS = 2500
 HEAD_SECONDS, REQUEST_SECONDS, REPLY_SECONDS = 10, 30, 30
 # Twice the largest form. A body that was refused is read to here, so that its sender gets to see the refusal.
 _MAX_REQUEST_BYTES = 13_000_000
@@ -26,6 +27,7 @@ _SMALL_BYTES = 4096
 _FEW_LINES = 50
 _SWEEP_SECONDS, _SWEEP_BYTES = 0.5, 4_000_000
 _LINGER_SECONDS = 1
+_TOO_MANY = "The gateway holds too many unfinished requests. Try again shortly."
 
 
 def http_connection(**options: Any) -> PacedInput:
@@ -46,6 +48,8 @@ def _refusal(status: int, message: str) -> bytes:
 class _Http(HttpToolsProtocol):
     _watched: ClassVar[dict["_Http", None]] = {}
     """Those that hold bytes for a client, oldest first."""
+    _new: ClassVar[dict["_Http", None]] = {}
+    """Those that have not yet sent a whole request, oldest first. Each costs memory, however little it sends."""
     _unswept_bytes = 0
     _next_sweep: ClassVar[asyncio.TimerHandle | None] = None
 
@@ -59,11 +63,18 @@ class _Http(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._new[self] = None
+        if len(self._new) > MAX_NEW_CONNECTIONS:
+            oldest = next(iter(self._new))
+            del self._new[oldest]
+            oldest._refuse(503, _TOO_MANY)
+            oldest.transport.close()
         transport.set_write_buffer_limits(_SMALL_BYTES)
         self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._watched.pop(self, None)
+        self._new.pop(self, None)
         if self.cycle:
             self.cycle.body = bytearray()
         super().connection_lost(exc)
@@ -112,6 +123,7 @@ class _Http(HttpToolsProtocol):
         self._request_began = None
         if self._is_refused:
             return
+        self._new.pop(self, None)
         super().on_message_complete()
         if self.cycle.response_complete and not self.pipeline:
             # It was answered early, and reading the rest has stopped uvicorn's idle timer.
@@ -165,7 +177,7 @@ class _Http(HttpToolsProtocol):
             connection._check_deadlines(now)
             total += (held := connection._held_bytes(now))
             if held > _SMALL_BYTES and total > _MAX_HELD_BYTES:
-                connection._refuse(503, "The gateway holds too many unfinished requests. Try again shortly.")
+                connection._refuse(503, _TOO_MANY)
             elif connection._request_began is None and not (connection._unsent or connection._is_large):
                 cls._watched.pop(connection, None)
         if cls._next_sweep:

@@ -1,13 +1,14 @@
 """What a client can make the gateway hold before it has said who it is, or by never finishing."""
 
 import json
+import resource
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
 
-from app.server.http_connection import HEAD_SECONDS
+from app.server.http_connection import HEAD_SECONDS, MAX_NEW_CONNECTIONS
 from tests.support import gate
 from tests.support.client import http, message
 from tests.support.tools import eventually
@@ -159,3 +160,12 @@ def test_a_message_of_little_but_brackets_is_refused_unread(deployment, gateway)
     reply = deployment.tenant().caller().post(message("ping", x=[[]] * 200_000))
     assert (reply.status_code, reply.json()["error"]["data"]["error"]) == (413, "too_large")
     assert http.get(f"{gateway.url}/healthz").is_success
+
+
+def test_the_oldest_of_too_many_new_connections_makes_room(deployment, gateway):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    caller = deployment.tenant().caller()
+    with ExitStack() as stack:
+        oldest, *_ = (stack.enter_context(connect(gateway)) for _ in range(MAX_NEW_CONNECTIONS + 1))
+        assert oldest.recv(100).startswith(b"HTTP/1.1 503")
+        assert caller.post(message("ping")).status_code == 200
