@@ -175,14 +175,14 @@ async def list_groups(manager: Manager, tenant: str, query: Paging) -> Page[answ
 
 
 @route("PUT", "/tenants/{tenant}/groups/{group}", "operator")
-async def put_group(manager: Manager, tenant: str, group: str, body: specs.GroupSpec) -> Done:
-    await groups.put(manager, tenant, group, body)
+async def put_group(manager: Manager, tenant: str, group: str, query: TakeOver, body: specs.GroupSpec) -> Done:
+    await groups.put(manager, tenant, group, body, take_over=query.take_over)
     return Done()
 
 
 @route("DELETE", "/tenants/{tenant}/groups/{group}", "operator")
-async def remove_group(manager: Manager, tenant: str, group: str) -> Done:
-    await groups.remove(manager, tenant, group)
+async def remove_group(manager: Manager, tenant: str, group: str, query: TakeOver) -> Done:
+    await groups.remove(manager, tenant, group, take_over=query.take_over)
     return Done()
 
 
@@ -301,12 +301,6 @@ async def get_usage(manager: Manager, tenant: str, query: UsageSearch) -> answer
 async def rotate_keys(manager: Manager) -> Done:
     """Encrypt every stored secret with the first secret key, and replace the signing keys."""
     return Done(notes=[f"Re-encrypted {counted(await keys.rotate(manager), 'secret')}."])
-
-
-@route("POST", "/operator/sessions", "operator")
-async def create_console_link(manager: Manager) -> answers.Text:
-    """The path of a link that signs an operator in to the console. It works once, within 15 minutes."""
-    return answers.Text(text=await operators.console_link(manager, ""))
 
 
 @route("GET", "/operator/tokens", "operator")

@@ -59,9 +59,7 @@ async def set_(
     require_change("member", role, status, agent)
     spec = MemberSpec(role=role, agent=agent, suspended=status == "suspended" if status else None)
     async with managing() as manager:
-        affects_tokens = members.ends_authority(spec) and await _list_issued(
-            manager, tenant, actor, take_over=take_over
-        )
+        affects_tokens = members.ends_authority(spec) and await list_issued(manager, tenant, actor, take_over=take_over)
         # A script that suspends somebody must not be held up.
         if affects_tokens and sys.stdin.isatty():
             confirm("Go on?", yes=yes)
@@ -89,7 +87,7 @@ async def remove(
     async with managing() as manager:
         names = [tenant] if tenant else await members.tenants_of(manager, who)
         for name in names:
-            await _list_issued(manager, name, who, take_over=take_over)
+            await list_issued(manager, name, who, take_over=take_over)
         confirm(f"Remove {who} from {', '.join(names)}, with all of their tokens?", yes=yes)
         if tenant:
             await members.remove(manager, tenant, who, take_over=take_over)
@@ -99,9 +97,9 @@ async def remove(
             say(f"Removed from {', '.join(names)}. A mapped group lets them in again, so close their account too.")
 
 
-async def _list_issued(manager: Manager, tenant: str, actor: str, *, take_over: bool) -> bool:
+async def list_issued(manager: Manager, tenant: str, actor: str, *, take_over: bool) -> bool:
     if issued := await members.issued_by(manager, tenant, actor):
-        fate = "keep working" if take_over else "stop for good, unless you pass --take-over"
-        say(f"These tokens, which {actor} issued in {tenant}, {fate}:")
+        outcome = "keep working" if take_over else "stop for good, unless you pass --take-over"
+        say(f"These tokens, which {actor} issued in {tenant}, {outcome}:")
         say("\n".join(visible(f"  {each['id']}  {each['actor']}  {each['label']}") for each in issued))
     return bool(issued)

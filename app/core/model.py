@@ -83,6 +83,8 @@ class Database:
     """Changes whenever it is stored, so that connections are opened anew and take their roles' latest settings."""
     next_password: str | None = field(default=None, repr=False)
     """While a rotation is unfinished, the reader's role has either this password or the one in `url`."""
+    hidden_as: tuple[str, ...] = ()
+    """Names that were given for hidden columns."""
 
     def url_for(self, *, writes: bool) -> str:
         return self.write_url if writes and self.write_url else self.url
@@ -151,6 +153,8 @@ class Caller:
     """The ids of the credential's token and of those that it was made from."""
     could_gain: frozenset[Scope] = frozenset()
     """Scopes that an OAuth client could get by asking the person again."""
+    seen_by: frozenset[UUID] = frozenset()
+    """Its issuers, and those from whom it was taken over."""
 
     @property
     def owner(self) -> Owner:

@@ -22,6 +22,13 @@ def check_name(kind: str, name: str) -> str:
     return fold(name)
 
 
+def check_group(group: str) -> str:
+    """Its letter case matters, as it does to the identity provider."""
+    if not (0 < len(group.strip()) <= 500 and group.strip().isprintable()):
+        raise invalid(f"{group[:60]!r} cannot name a group.", "Give it as the token's groups claim spells it.")
+    return group.strip()
+
+
 def check_actor(actor: str) -> str:
     if not (0 < len(fold(actor)) <= 254 and fold(actor).isprintable()):
         raise invalid(f"{actor[:60]!r} cannot name an actor.", "Use an email address or an agent's name.")

@@ -27,6 +27,7 @@ class CredentialStatus(NamedTuple):
             is_agent=row["is_agent"],
             expires_at=row["expires_at"].timestamp(),
             issuers=frozenset(row["issuers"]),
+            seen_by=frozenset([*row["issuers"], *row["seen_by"]]),
             lineage=(*row["lineage"], row["id"]),
             could_gain=allowed - scopes if is_access else frozenset(),
         )

@@ -21,14 +21,16 @@ def database_change(old: Database | None, spec: DatabaseSpec, *, prune: bool) ->
     if isinstance(write_url, str) and (write_url and _parsed(write_url).url) != (old.write_url or ""):
         change.write_url = write_url
         details.append("new write_url" if write_url else "no write_url")
+    elif write_url and not old.write_url:
+        change.write_url = write_url  # A secret that is missing, with none stored to keep.
     for key, stored in (("schemas", old.schemas), ("allowed_functions", old.allowed_functions)):
         wanted = getattr(spec, key)
         if (wanted is not None or prune) and set(wanted or ()) != set(stored):
             setattr(change, key, wanted or [])
             details.append(f"{key} [{', '.join(sorted(stored))}] -> [{', '.join(sorted(wanted or ()))}]")
     hidden = old.hidden or ()
-    change.hide = [each for each in spec.hide if not any(_names(each, column) for column in hidden)]
-    change.unhide = [column for column in hidden if prune and not any(_names(each, column) for each in spec.hide)]
+    change.hide = [each for each in spec.hide if not _is_hidden(each, old)]
+    change.unhide = [column for column in hidden if prune and not any(could_name(each, column) for each in spec.hide)]
     details += [f"{key} {', '.join(columns)}" for key in ("hide", "unhide") if (columns := getattr(change, key))]
     if spec.provision and (change.url or change.hide or change.unhide or change.schemas is not None):
         change.url, change.provision = spec.url, True
@@ -72,8 +74,13 @@ def _without_login(dsn: Dsn) -> Dsn:
     return replace(dsn, user="", password="", sslcert="", sslkey="")
 
 
-def _names(given: str, column: str) -> bool:
-    """Whether it is the stored schema.table.column, as SQL reads names."""
+def _is_hidden(given: str, database: Database) -> bool:
+    is_known = given in database.hidden_as or len(_parts(given)) > 2
+    return is_known and any(could_name(given, column) for column in database.hidden or ())
+
+
+def could_name(given: str, column: str) -> bool:
+    """Whether it fits the stored schema.table.column, as SQL reads names."""
     wanted = _parts(given)
     return len(wanted) > 1 and _parts(column)[-len(wanted) :] == wanted
 

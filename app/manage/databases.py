@@ -12,9 +12,10 @@ from app.core.model import Database, Tenant
 from app.core.names import check_name, fold
 from app.core.text import some
 from app.manage import tenants as manage_tenants
+from app.manage.database_plan import could_name
 from app.manage.operation import Manager, Operation, row_named
 from app.manage.secrets import given_or_kept
-from app.manage.specs import DatabaseChange
+from app.manage.specs import DatabaseChange, function_name
 from app.postgres import identity
 from app.postgres.provision import registration, rotation
 from app.postgres.provision.reader import retire
@@ -58,6 +59,11 @@ async def put(
                     f"These packs name no database, so they move from {default.name} to {name}: {some(moved)}."
                 )
         new = (await tenants.get(control, tenant)).database(name)
+        # A name for a column that is no longer hidden must not pass for another's of that name.
+        shown = set(old.hidden or ()) - set(new.hidden or ()) if old else set()
+        given = [each for each in new.hidden_as if not any(could_name(each, column) for column in shown)]
+        if spec.hide or shown:
+            await databases.set_hidden_as(control, owner.id, name, [*given, *spec.hide])
         operation.action = "change database" if old else "add database"
         if old and (replaced := [key for key in ("url", "write_url") if getattr(old, key) != getattr(new, key)]):
             operation.also["secrets_changed"] = replaced
@@ -87,14 +93,14 @@ def changed(old: Database | None, name: str, spec: DatabaseChange) -> Database:
         url=url,
         write_url=given_or_kept(spec.write_url, base.write_url) or None,
         schemas=base.schemas if spec.schemas is None else tuple(spec.schemas),
-        allowed_functions=frozenset(map(_function_name, functions)),
+        allowed_functions=frozenset(functions),
     )
 
 
 async def allow_function(manager: Manager, tenant: str, name: str, function: str, *, allowed: bool) -> None:
     async with _changing(manager, "change database", tenant, name) as operation:
         old = (await tenants.get(operation.control, tenant)).database(fold(name)).allowed_functions
-        new = old | {_function_name(function)} if allowed else old - {_function_name(function)}
+        new = old | {function_name(function)} if allowed else old - {function_name(function)}
         await databases.set_allowed_functions(operation.control, operation.tenant_id, name, new)
 
 
@@ -141,10 +147,6 @@ async def remove(manager: Manager, tenant: str, name: str) -> list[str]:
         if operation.before and operation.before["default"]:
             await tenants.set_default_database(operation.control, operation.tenant_id, None)
     return [f"These packs have no database now: {some(stopped)}."] if stopped else []
-
-
-def _function_name(text: str) -> str:
-    return text.strip().removesuffix("()")
 
 
 def _changing(manager: Manager, action: str, tenant: str, name: str) -> AbstractAsyncContextManager[Operation]:

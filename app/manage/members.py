@@ -40,7 +40,7 @@ async def put(manager: Manager, tenant: str, actor: str, spec: MemberSpec, *, ta
         if not origin or (spec.role and (origin == "former" or (origin == "group" and not manager.principal.caller))):
             operation.action = "add member"
             if origin and ends_authority(spec):
-                await _settle_issued(manager, operation, actor, take_over)
+                await settle_issued(manager, operation, actor, take_over)
             await _add(manager, operation, actor, spec)
         else:
             await _change(manager, operation, actor, spec, take_over)
@@ -49,7 +49,7 @@ async def put(manager: Manager, tenant: str, actor: str, spec: MemberSpec, *, ta
 async def remove(manager: Manager, tenant: str, actor: str, *, take_over: bool | None = None) -> None:
     async with manager.changing("remove member", "admin", tenant, *_subject(actor)) as operation:
         _refuse_own(manager, actor)
-        await _settle_issued(manager, operation, actor, take_over)
+        await settle_issued(manager, operation, actor, take_over)
         await members.remove(operation.control, operation.tenant_id, actor)
 
 
@@ -116,7 +116,7 @@ async def _change(manager: Manager, operation: Operation, actor: str, spec: Memb
         # Or an admin could make an agent of theirs a person, and have it approve writes.
         manager.principal.require("operator", None)
     if ends_authority(spec):
-        await _settle_issued(manager, operation, actor, take_over)
+        await settle_issued(manager, operation, actor, take_over)
     await members.change(
         operation.control, operation.tenant_id, actor, role=spec.role, suspended=spec.suspended, is_agent=spec.agent
     )
@@ -127,7 +127,7 @@ def _refuse_own(manager: Manager, actor: str) -> None:
         raise invalid("You cannot change your own membership.", "Ask another admin, or an operator.")
 
 
-async def _settle_issued(manager: Manager, operation: Operation, actor: str, take_over: bool | None) -> None:
+async def settle_issued(manager: Manager, operation: Operation, actor: str, take_over: bool | None) -> None:
     control, tenant_id, caller = operation.control, operation.tenant_id, manager.principal.caller
     member_id = (await members.find(control, tenant_id, actor))["id"]
     if not (issued := await tokens.issued_by(control, tenant_id, member_id)):
@@ -140,4 +140,4 @@ async def _settle_issued(manager: Manager, operation: Operation, actor: str, tak
         await tokens.take_over(control, tenant_id, member_id, caller.member_id if caller else None)
     elif caller and caller.credential in ids:
         raise invalid("This would stop the token that you are using.", "Take the tokens over, or ask an operator.")
-    operation.also["tokens_taken_over" if take_over else "tokens_revoked"] = ids
+    operation.also.setdefault("tokens_taken_over" if take_over else "tokens_revoked", []).extend(ids)

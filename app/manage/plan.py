@@ -14,7 +14,7 @@ from app.core.codec import Json
 from app.core.dsn import parse_dsn
 from app.core.errors import invalid
 from app.core.model import Database, Tenant
-from app.core.names import check_actor
+from app.core.names import check_actor, check_group
 from app.core.spec import Problem, collecting
 from app.features.packs.file import PackFile
 from app.features.packs.validation import validate_pack
@@ -113,8 +113,9 @@ class _TenantPlan:
         if await self._databases():
             await self._packs()
         self._upstreams()
-        self._groups()
+        # Somebody who moves from a group to the list of members must not lose their tokens in between.
         await self._members()
+        await self._groups()
         # The default goes last, since it cannot go while there are others.
         for old in reversed(self._stored.tenant.databases):
             if self._prune and old.name not in self._spec.databases:
@@ -206,14 +207,28 @@ class _TenantPlan:
                 if details:
                     self._step("change" if old else "add", "upstream", name, details, upstreams.put, name, spec)
 
-    def _groups(self) -> None:
-        stored = self._stored.groups
-        for name, spec in self._spec.groups.items():
-            if stored.get(name) != spec.role:
+    async def _groups(self) -> None:
+        stored, take_over = self._stored.groups, self._plan.asked.take_over
+        for name, spec in sorted(self._spec.groups.items(), key=lambda each: each[1].role != "admin"):
+            with self._at("groups", name):
+                if stored.get(name) == spec.role:
+                    continue
                 details = [f"role {stored[name]} -> {spec.role}" if name in stored else spec.role]
-                self._step("change" if name in stored else "add", "group", name, details, groups.put, name, spec)
+                details += await self._issued_in_group(check_group(name))
+                put = partial(groups.put, take_over=take_over)
+                self._step("change" if name in stored else "add", "group", name, details, put, name, spec)
         for name in (each for each in stored if self._prune and each not in self._spec.groups):
-            self._step("remove", "group", name, [], groups.remove, name)
+            remove = partial(groups.remove, take_over=take_over)
+            self._step("remove", "group", name, await self._issued_in_group(name), remove, name)
+
+    async def _issued_in_group(self, group: str) -> list[str]:
+        admins = await groups.admins(self._plan.manager, self._name, group) if group in self._stored.groups else []
+        return [
+            f"for {each}, {line}"
+            for each in admins
+            if each not in self._spec.members
+            for line in await self._issued(each)
+        ]
 
     async def _members(self) -> None:
         stored = {actor: each for actor, each in self._stored.members.items() if is_declared(each)}
@@ -232,6 +247,8 @@ class _TenantPlan:
                     put = partial(members.put, take_over=take_over)
                     self._step("change" if old else "add", "member", actor, details, put, actor, wanted)
         for actor in (each for each in stored if self._prune and each not in self._spec.members):
+            if stored[actor]["suspended"] and self._spec.groups:
+                continue  # A group could let them in again, no longer suspended.
             remove = partial(members.remove, take_over=take_over)
             self._step("remove", "member", actor, await self._issued(actor), remove, actor)
 

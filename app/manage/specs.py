@@ -1,5 +1,6 @@
 """What can be asked for. Deployment files, the API and the console's forms share these models."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, Literal, Self
@@ -30,6 +31,10 @@ def _name_of(kind: str) -> AfterValidator:
     return AfterValidator(partial(_checked, partial(check_name, kind)))
 
 
+def function_name(text: str) -> str:
+    return text.strip().removesuffix("()")
+
+
 Flag = Annotated[bool, WithJsonSchema({"enum": [True, False, "on", "off"]})]
 AnyRole = Annotated[Role, Folded]
 
@@ -46,6 +51,9 @@ class Reference(Spec):
     def _names_one(self) -> Self:
         if bool(self.env) == bool(self.file):
             raise ValueError("Write a secret as {env: NAME} or as {file: PATH}")
+        # Messages name a reference, so a secret that was put here by mistake has to be refused first.
+        if not re.fullmatch(r"\w{1,200}", self.env or "_", re.ASCII) or re.search(r"://|\0", self.file or ""):
+            raise ValueError("That is no variable's name or file's path. Name where the secret is, and not the secret")
         return self
 
     def __str__(self) -> str:
@@ -116,7 +124,7 @@ class DatabaseSpec(Spec):
     """The database is confined to these. An empty list lifts that."""
     hide: list[Text] = []
     """Each table.column that the provisioned reader must not read."""
-    allowed_functions: list[Text] | None = None
+    allowed_functions: list[Annotated[Text, AfterValidator(function_name)]] | None = None
     """Functions that callers may use, though the guard would refuse them."""
 
 

@@ -37,7 +37,8 @@ async def put(manager: Manager, tenant: str, name: str, spec: UpstreamSpec, *, r
         new, notes = changed(old, name, spec), []
         if old:
             operation.action = "replace upstream"
-            operation.also["secrets_changed"] = _secrets_changed(old, new)
+            if replaced := _secrets_changed(old, new):
+                operation.also["secrets_changed"] = replaced
             changes = "; ".join(differences(old, new)) or "nothing changes"
             notes.append(f"This replaces the upstream {old.name} of {owner.name}: {changes}.")
             if not replace:

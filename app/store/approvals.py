@@ -96,7 +96,7 @@ async def decide(control: Control, approver: Caller, approval_id: str, *, approv
         if approval["state"] != "pending" or approval["is_late"]:
             state = "expired" if approval["state"] == "pending" else approval["state"]
             raise invalid(f"That write is already {state}.", "The caller can ask again.")
-        if approve and approval["member_id"] in {approver.member_id, *approver.issuers}:
+        if approve and approval["member_id"] in {approver.member_id, *approver.seen_by}:
             raise Failure(
                 Code.FORBIDDEN,
                 "Nobody can approve their own write, nor can a credential that they issued.",

@@ -108,6 +108,7 @@ async def load(control: Control, tenant_ids: Sequence[UUID]) -> dict[UUID, list[
                 identity_key,
                 hidden=None if row["hidden"] is None else tuple(row["hidden"]),
                 revision=row["revision"],
+                hidden_as=tuple(row["hidden_as"]),
                 next_password=next_password,
             )
         )
@@ -160,6 +161,10 @@ async def listing(control: Control, tenant_id: UUID | None) -> list[Json]:
 
 async def set_allowed_functions(control: Control, tenant_id: UUID, name: str, functions: frozenset[str]) -> None:
     await _change(control, "update tenant_database set allowed_functions = $3", tenant_id, name, sorted(functions))
+
+
+async def set_hidden_as(control: Control, tenant_id: UUID, name: str, given: Sequence[str]) -> None:
+    await _change(control, "update tenant_database set hidden_as = $3", tenant_id, name, sorted(set(given)))
 
 
 async def remove(control: Control, tenant_id: UUID, name: str) -> None:

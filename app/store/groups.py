@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from uuid import UUID
 
 from app.core.codec import Json
-from app.core.errors import invalid, missing
+from app.core.errors import missing
 from app.core.model import Role
+from app.core.names import check_group
 from app.store.control import Control
 
 _SETTLE = """
@@ -26,14 +27,12 @@ where changed.origin = 'former' and k.tenant_id = $1 and k.revoked_at is null an
 
 
 async def add(control: Control, tenant_id: UUID, group: str, role: Role) -> None:
-    if not group.strip():
-        raise invalid("The group's name is empty.", "Give it as the token's groups claim spells it.")
     async with control.transaction() as transaction:
         await transaction.fetch(
             """insert into group_mapping (tenant_id, name, role) values ($1, $2, $3)
                on conflict (name, tenant_id) do update set role = $3""",
             tenant_id,
-            group.strip(),
+            check_group(group),
             role,
         )
         await _settle(transaction, tenant_id)
@@ -46,6 +45,18 @@ async def listing(control: Control, tenant_id: UUID | None) -> list[Json]:
         tenant_id,
     )
     return [dict(row) for row in rows]
+
+
+async def admins_only_through(control: Control, tenant_id: UUID, group: str) -> list[str]:
+    rows = await control.fetch(
+        """select actor from member m join member_groups held on held.member_id = m.id
+           where m.tenant_id = $1 and m.origin = 'group' and array[$2] = array(
+               select name from group_mapping where tenant_id = $1 and role = 'admin' and name = any(held.names))
+           order by 1""",
+        tenant_id,
+        group.strip(),
+    )
+    return [row["actor"] for row in rows]
 
 
 async def remove(control: Control, tenant_id: UUID, group: str) -> None:

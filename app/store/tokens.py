@@ -34,6 +34,7 @@ _IS_REVOKED = """(k.revoked_at is not null
 _ISSUED_BY = f"""k.tenant_id = $1 and $2 = any(k.issuers) and k.member_id <> $2
                  and k.expires_at > now() and not {_IS_REVOKED}"""
 _SELECT = f"""select k.id, k.kind, k.digest, k.tenant_id, k.member_id, k.scopes, k.expires_at, k.issuers, k.lineage,
+                     array(select id from member where tenant_id = k.tenant_id and actor = any(k.seen_by)) as seen_by,
                      {_IS_REVOKED} as is_revoked, m.actor, m.role, m.is_agent, m.suspended, m.origin
               from token k join member m on m.id = k.member_id"""
 
@@ -98,8 +99,10 @@ async def issue(
             life = min(life, GROUP_MEMBER_LIFE)
         issued = Issued(f"tok_{secrets.token_hex(8)}", new_secret(_PREFIXES[kind]), life)
         await transaction.fetch(
-            """insert into token (id, tenant_id, member_id, kind, digest, scopes, label, expires_at, issuers, lineage)
-               values ($1, $2, $3, $4, $5, $6, $7, now() + $8, $9, $10)""",
+            """insert into token (id, tenant_id, member_id, kind, digest, scopes, label, expires_at, issuers, lineage,
+                                  seen_by)
+               values ($1, $2, $3, $4, $5, $6, $7, now() + $8, $9, $10,
+                       array(select distinct unnest(seen_by) from token where id = any($10)))""",
             issued.id,
             tenant_id,
             member["id"],
@@ -183,6 +186,7 @@ async def take_over(control: Control, tenant_id: UUID, member_id: UUID, successo
     await control.fetch(
         f"""update token k
             set issuers = array(select distinct each from unnest(k.issuers || $3::uuid) each where each <> $2),
+                seen_by = seen_by || (select actor from member where id = $2),
                 lineage = array(select ancestor from unnest(k.lineage) with ordinality listed(ancestor, position)
                                 where (select member_id from token where id = ancestor) <> $2 order by position)
             where {_ISSUED_BY}""",

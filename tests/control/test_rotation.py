@@ -13,6 +13,8 @@ import pytest
 from app.core.dsn import parse_dsn
 from app.core.errors import Failure
 from app.core.model import Database
+from app.manage.databases import put
+from app.manage.specs import DatabaseChange
 from app.postgres.driver.pools import Pools, Target
 from app.postgres.provision import registration
 from app.postgres.provision.rotation import rotate
@@ -178,8 +180,8 @@ def test_a_save_that_began_before_a_rotation_cannot_bring_the_old_password_back(
 def test_another_reader_ends_an_unfinished_rotation_and_is_not_rotated(tenant):
     kill_at("role changed", tenant)
     own = Database("main", tenant.database.new_role().url)
-    [report] = run(registration.save(tenant.control, tenant.snapshot(), own))
-    assert "password is removed" in report.facts[-1]
+    notes = run(put(tenant.deployment.manager, tenant.name, "main", DatabaseChange(url=own.url)))
+    assert "password is removed" in notes[-1]
     with pytest.raises(Failure, match="did not provision"):
         run(rotation(tenant))
     assert (logs_in(own.url), stored(tenant).next_password) == (True, None)

@@ -160,6 +160,20 @@ def test_two_at_once_through_the_api_and_directly_make_each_change_once(team):
     assert deployment.cli("export", *through, **remote).stdout == deployment.cli("export").stdout
 
 
+def test_a_short_name_does_not_pass_for_a_hidden_column_in_another_schema(team):
+    team.prod.execute("create schema archive; create table archive.people as table people")
+    text = "tenants: {acme: {databases: {prod: {url: {env: ADMIN_URL}, provision: on, hide: [archive.people.ssn]}}}}"
+    team.apply(text, "--yes")
+    both = text.replace("ssn]", "ssn, people.ssn], allowed_functions: ['pg_sleep()']")
+    team.apply(both, "--yes")
+    assert set(team.deployment.listing("db", "list")[0]["hidden"]) == {"archive.people.ssn", "public.people.ssn"}
+    assert team.plan(both, "--prune") == []
+    assert "is missing" in team.apply(text.replace("hide:", "write_url: {env: UNSET}, hide:"), check=False).stderr
+    said = team.apply(text.replace("ADMIN_URL", f"'{team.prod.url}'"), check=False).stderr
+    assert "no variable's name" in said
+    assert PASSWORD not in said
+
+
 def test_a_gateway_reads_no_variable_or_file_of_its_own(operator, deployment):
     tenant = deployment.tenant("")
     (deployment.folder / "own.yaml").write_text(PACK)

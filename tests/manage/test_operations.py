@@ -3,9 +3,10 @@ import pytest
 from app.core.errors import Failure
 from app.core.model import Database
 from app.core.names import check_actor
+from app.identity.authenticator import authenticate_once
 from tests.support.client import Caller
 from tests.support.packs import add_pack
-from tests.support.tools import eventually
+from tests.support.tools import eventually, run
 from tests.support.web import Visitor, chromium
 
 PACK = "name: one\ntools:\n- {name: first, description: One., statement: select 1}\n"
@@ -127,3 +128,33 @@ def test_what_is_not_one_name_is_refused(name):
 @pytest.mark.parametrize("name", ["o'neil+dev@x.test", "build bot", "auth0|123", "cn=a,ou=b", "zoë@x.test"])
 def test_real_names_are_accepted(name):
     assert check_actor(name) == name
+
+
+def test_an_admin_cannot_launder_a_token_that_they_issued(handover, api, deployment):
+    heir, founder = api(handover.tokens["heir"]), f"{handover.path}/members/founder"
+    heir.put(founder, json={"role": "writer"}, params={"take_over": True})
+    child = heir.post(f"{handover.path}/tokens", json={"actor": "heir"}).json()["token"]
+    member = "select id from member where actor = 'founder' and tenant_id = $1"
+    for token in (handover.tokens["heir"], child):
+        seen_by = run(authenticate_once(deployment.control, token)).seen_by
+        assert deployment.database.value(member, handover.tenant.id) in seen_by
+    heir.delete(founder)
+    heir.put(founder, json={"role": "admin"})
+    deployment.cli("member", "remove", handover.tenant.name, "founder", "--yes")
+    assert handover.active() == set()
+
+
+def test_a_groups_admins_tokens_are_listed_and_can_be_kept(handover, deployment, operator):
+    group = f"{handover.path}/groups/admins"
+    operator.put(group, json={"role": "admin"})
+    deployment.database.fetch(
+        """with founder as (update member set origin = 'group' where actor = 'founder' and tenant_id = $1 returning id)
+           insert into member_groups select id, '{admins}', 0 from founder""",
+        handover.tenant.id,
+    )
+    assert operator.put(group, json={"role": "reader"}).status_code == operator.delete(group).status_code == 409
+    assert (
+        deployment.cli("group", "remove", handover.tenant.name, "admins", "--take-over", "-y").stderr.count("tok_") == 2
+    )
+    assert handover.active() == {"heir", "sam"}
+    assert operator.put(group + "x" * 6000, json={}).status_code == 400

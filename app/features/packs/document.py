@@ -92,15 +92,17 @@ class Document:
 
     def _mapping(self, place: Place) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
+        merges = False
         for event in self._children():
             if not isinstance(event, yaml.ScalarEvent):
                 raise _at(event, "A key must be a word. Quote text that starts with { or [.")
             key = event.value.strip()
             key = key if place[-1:] == (self._exact_keys_in,) else key.lower()
+            merges = merges or (key == "<<" and not event.style)
             if key in mapping:
                 raise _at(event, f"{key[:60]} is given twice. Remove one.")
             mapping[key] = self._node(next(self._events), (*place, key))
-        if isinstance(mapping.get("<<"), dict):
+        if merges and isinstance(mapping["<<"], dict):
             mapping = mapping.pop("<<") | mapping
         return mapping
 

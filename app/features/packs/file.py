@@ -81,6 +81,8 @@ class PackFile:
 
 def read_pack(name: str, folder: Path = Path()) -> bytes:
     """By its path, or the name of a pack that comes with Gatepost."""
+    if "\0" in name:
+        raise invalid("A path cannot hold a NUL character.", "Remove it.")
     shipped, path = SHIPPED / f"{name}.yaml", folder / name
     try:
         with (shipped if name in SHIPPED_NAMES and not path.is_file() else path).open("rb") as stream:

@@ -77,6 +77,6 @@ async def _check(task: LockedTask, verdict: str) -> None:
         "select true from member where tenant_id = $1 and actor = $2 and id = any($3)",
         caller.tenant.id,
         row["completed_by"],
-        {caller.member_id, *caller.issuers},
+        {caller.member_id, *caller.seen_by},
     ):
         raise Failure(Code.FORBIDDEN, "Nobody accepts their own work.", "Ask another member to review it.")
