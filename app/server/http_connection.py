@@ -55,7 +55,7 @@ class _Http(HttpToolsProtocol):
 
     _request_began: float | None = None
     """Set while a request is partly read."""
-    _request_bytes = _head_bytes = _unsent = 0
+    _request_bytes = _head_bytes = _body_bytes = _unsent = 0
     _tail_bytes = 0
     """Read since the head or the last byte of body: a chunk's extensions, or trailers, which the parser keeps."""
     _is_in_head = _is_refused = False
@@ -114,6 +114,7 @@ class _Http(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._tail_bytes = 0
+        self._body_bytes += len(body)
         if not self._is_refused:
             super().on_body(body)
 
@@ -149,7 +150,7 @@ class _Http(HttpToolsProtocol):
 
     def _begin_request(self) -> None:
         self._request_began, self._is_in_head = time.monotonic(), True
-        self._request_bytes = self._head_bytes = self._tail_bytes = 0
+        self._request_bytes = self._head_bytes = self._body_bytes = self._tail_bytes = 0
 
     def _check_limits(self, received: int) -> None:
         if self._field_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:
@@ -208,7 +209,8 @@ class _Http(HttpToolsProtocol):
 
     def _held_bytes(self, now: float) -> int:
         """Not a call that is running, nor a reply that is being read."""
-        unread = len(self.cycle.body) if self.cycle else 0
+        # Once the application has begun to read a body, it does the counting.
+        unread = len(self.cycle.body) if self.cycle and len(self.cycle.body) >= self._body_bytes else 0
         unread += sum(len(cycle.body) + _SMALL_BYTES for cycle, _ in self.pipeline)
         if self.cycle and self.cycle.more_body and not self.cycle.response_complete:
             unread += cast(int, self.cycle.scope.get(UNCLAIMED_BYTES, 0))

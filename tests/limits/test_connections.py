@@ -123,9 +123,11 @@ def test_unfinished_bodies_use_up_only_their_own_tenants_memory(deployment, gate
     caller, large = tenant.caller(), message("ping", padding="x" * 900_000)
     head = START + f"authorization: Bearer {caller.token}\r\ncontent-length: 1000000\r\n\r\n".encode()
     with ExitStack() as stack:
-        for _ in range(25):
+        # One at a time, since several that are refused together would make room again.
+        for _ in range(60):
             stack.enter_context(connect(gateway)).sendall(head + b" " * 999_999)
-        refusal = eventually(lambda: (reply := caller.post(large)).status_code == 429 and reply)
+            if (refusal := caller.post(large)).status_code == 429:
+                break
         assert (refusal.json()["error"]["data"]["error"], refusal.headers["retry-after"]) == ("busy", "1")
         assert neighbour.post(large).status_code == caller.post(message("ping")).status_code == 200
     eventually(lambda: caller.post(large).status_code == 200)
@@ -137,6 +139,7 @@ def test_strangers_unfinished_forms_are_shed_and_take_nothing_from_tenants(own_d
     gateway, caller = own_deployment.serve(), own_deployment.tenant().caller()
     body = json.dumps(message("ping", padding="x" * 900_000)).encode()
     form = b"POST /signin HTTP/1.1\r\nhost: localhost\r\ncontent-length: 63001\r\n\r\n" + b"a" * sent
+    caller.call("whoami")  # Until its token is known, an upload is a stranger's too.
     with ExitStack() as stack:
         upload = stack.enter_context(connect(gateway))
         upload.sendall(post_head(caller, f"content-length: {len(body)}") + body[:-1])
