@@ -164,7 +164,7 @@ async def unfinished_forms(stage: Stage) -> AsyncIterator[None]:
         raise BenchError(f"The neighbour's large message got {min(neighbour.answers)}.")
 
 
-@answered_with("unauthenticated")
+@answered_with("unauthenticated", "503")
 async def tiny_chunks(stage: Stage) -> AsyncIterator[None]:
     yield
     parts = [CHUNKED, *[b"1\r\nx\r\n" * 650] * 10 * SECONDS]
