@@ -74,6 +74,8 @@ where rolname !~ '^pg_' and (rolname = current_user or r.oid in (
     union select nspowner from pg_namespace n where {_IN_SCOPE}
     union select (aclexplode(nspacl)).grantee from pg_namespace n
           where {_IN_SCOPE} and has_schema_privilege(r.oid, n.oid, 'create')
+            -- On 14 everyone may create in public, and a provisioned reader never does.
+            and rolname !~ '^gatepost_[a-z0-9_]+_[0-9a-f]{{8}}$'
     union select datdba from pg_database where datname = current_database()))
 """
 
