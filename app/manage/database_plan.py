@@ -39,8 +39,6 @@ def database_change(old: Database | None, spec: DatabaseSpec, *, prune: bool) ->
 
 def as_tested(database: Database, change: DatabaseChange) -> Database:
     """Until its reader is made, packs are prepared as its admin."""
-    if change.url is None and change.write_url is None:
-        return database
     url = _parsed(database.url).url if change.url else database.url
     write_url = _parsed(database.write_url).url if change.write_url and database.write_url else database.write_url
     return replace(database, url=url, write_url=write_url, allow_privileged=change.provision)
